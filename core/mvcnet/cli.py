@@ -1,0 +1,62 @@
+"""The `mvcnet` command. The other packages add their subcommands through entry points."""
+
+import io
+import re
+import sys
+from argparse import ArgumentParser, Namespace, _SubParsersAction
+from collections.abc import Callable, Sequence
+from importlib.metadata import entry_points
+from typing import TypeAlias
+
+from mvcnet import __version__
+from mvcnet.errors import MvcnetError, missing_extra
+from mvcnet.printing import printable
+
+Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
+
+
+def add_command(
+    commands: Commands,
+    name: str,
+    run: Callable[[Namespace], int | None],
+    summary: str,
+    extra: str = "cpu",
+) -> ArgumentParser:
+    """`extra` is what to install if the command meets a missing module."""
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(run=run, extra=extra)
+    # Otherwise the centre -47.2,-29.9,-169.3 is taken for an option.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
+    return parser
+
+
+def command_group(commands: Commands, name: str, summary: str) -> Commands:
+    """The subcommands of `name`, to which more than one package may add."""
+    if name not in commands.choices:
+        parser = commands.add_parser(name, help=summary, description=summary)
+        parser.set_defaults(group=parser.add_subparsers(required=True, metavar="COMMAND"))
+    group: Commands = commands.choices[name].get_default("group")
+    return group
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = ArgumentParser(prog="mvcnet", description="CT lesion diagnosis, for research.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for entry in entry_points(group="mvcnet.commands"):
+        entry.load()(commands)
+    args = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            return args.run(args) or 0
+        except ModuleNotFoundError as error:
+            raise missing_extra(error, args.extra) from error
+    except MvcnetError as error:
+        print(f"mvcnet: {printable(error.detail)} [{error.code}]", file=sys.stderr)
+    except OSError as error:
+        print(f"mvcnet: {printable(str(error))}", file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 1

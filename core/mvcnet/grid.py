@@ -1,0 +1,161 @@
+"""Where the voxels of a stack of parallel slices lie in the patient."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Point = tuple[float, float, float]
+
+# Absorbs rounding, so that a crop is found to hold the very cube that it was cut for.
+_ROUNDING = 1e-6
+
+
+class Box(NamedTuple):
+    """A block of voxels; it indexes an array of slices, rows and columns."""
+
+    slices: slice
+    rows: slice
+    columns: slice
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.stop - axis.start for axis in self)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Two or more slices in order of depth.
+
+    Each has its own position, so gantry tilt and uneven steps need no special case.
+    """
+
+    positions_lps_mm: Array  # slices x 3: the centre of each slice's first pixel
+    pixel_steps_lps_mm: Array  # 2 x 3: the move to the next column, and to the next row
+    thicknesses_mm: Array  # one a slice; 0 where unknown
+    rows: int
+    columns: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.positions_lps_mm), self.rows, self.columns
+
+    @cached_property
+    def normal(self) -> Array:
+        """The unit normal of the slices, pointing from the first to the last."""
+        normal = np.cross(*self.pixel_steps_lps_mm)
+        travel = self.positions_lps_mm[-1] - self.positions_lps_mm[0]
+        return np.asarray(normal / np.copysign(np.linalg.norm(normal), normal @ travel))
+
+    @cached_property
+    def depths_mm(self) -> Array:
+        return np.asarray(self.positions_lps_mm @ self.normal)
+
+    @cached_property
+    def lps_to_pixel(self) -> Array:
+        """3 x 2: turns a move in the patient into a move in columns and rows."""
+        steps = self.pixel_steps_lps_mm
+        return np.asarray(np.linalg.solve(steps @ steps.T, steps).T)
+
+    @cached_property
+    def depth_range_mm(self) -> tuple[float, float]:
+        """The outer faces of the first and the last slice."""
+        depths = self.depths_mm
+        return 1.5 * depths[0] - 0.5 * depths[1], 1.5 * depths[-1] - 0.5 * depths[-2]
+
+    @cached_property
+    def spacing_mm(self) -> Point:
+        """Between columns, between rows, and the median step between slices."""
+        across, down = np.linalg.norm(self.pixel_steps_lps_mm, axis=1)
+        return float(across), float(down), float(np.median(np.diff(self.depths_mm)))
+
+    def pixel_to_lps(self, index: int, column: float, row: float) -> Array:
+        return np.asarray(self.positions_lps_mm[index] + (column, row) @ self.pixel_steps_lps_mm)
+
+    def nearest_slice(self, point_lps_mm: Array) -> tuple[int, Array]:
+        """The index of the slice nearest to a point, and the point's column and row in it."""
+        index = int(np.abs(self.depths_mm - point_lps_mm @ self.normal).argmin())
+        return index, (point_lps_mm - self.positions_lps_mm[index]) @ self.lps_to_pixel
+
+    def contains(self, point_lps_mm: Array) -> bool:
+        _, (column, row) = self.nearest_slice(point_lps_mm)
+        first, last = self.depth_range_mm
+        return bool(
+            first <= point_lps_mm @ self.normal <= last
+            and -0.5 <= column <= self.columns - 0.5
+            and -0.5 <= row <= self.rows - 0.5
+        )
+
+    def bounds_lps_mm(self) -> tuple[Array, Array]:
+        """The least and the greatest x, y and z of any voxel's centre."""
+        pixels = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * (self.columns - 1, self.rows - 1)
+        corners = self.positions_lps_mm[:, None] + pixels @ self.pixel_steps_lps_mm
+        return corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
+
+    def cube_box(self, center_lps_mm: Array, side_mm: float) -> tuple[Box, Array]:
+        """The voxels needed to interpolate a cube along the patient's axes.
+
+        Also returns, for both ends of slices, rows and columns (3 x 2), whether the cube
+        passes beyond the grid there.
+        """
+        half = side_mm / 2 - _ROUNDING
+        depth, reach = center_lps_mm @ self.normal, half * np.abs(self.normal).sum()
+        first = int(np.searchsorted(self.depths_mm, depth - reach, side="right")) - 1
+        last = int(np.searchsorted(self.depths_mm, depth + reach, side="left"))
+        slices = _clipped(first, last, self.shape[0])
+        pixels = (center_lps_mm - self.positions_lps_mm[slices]) @ self.lps_to_pixel
+        pixel_reach = half * np.abs(self.lps_to_pixel).sum(axis=0)
+        left, top = np.floor(pixels.min(axis=0) - pixel_reach)
+        right, bottom = np.ceil(pixels.max(axis=0) + pixel_reach)
+        box = Box(slices, _clipped(top, bottom, self.rows), _clipped(left, right, self.columns))
+        ends = np.array([(first, last), (top, bottom), (left, right)])
+        return box, np.stack([ends[:, 0] < 0, ends[:, 1] >= self.shape], axis=1)
+
+    def crop(self, box: Box) -> Self:
+        corner = (box.columns.start, box.rows.start) @ self.pixel_steps_lps_mm
+        return replace(
+            self,
+            positions_lps_mm=self.positions_lps_mm[box.slices] + corner,
+            thicknesses_mm=self.thicknesses_mm[box.slices],
+            rows=box.shape[1],
+            columns=box.shape[2],
+        )
+
+    def ends_touched(self, box: Box) -> Array:
+        """3 x 2: whether a box reaches the first and the last slice, row and column."""
+        return np.array([(a.start == 0, a.stop == n) for a, n in zip(box, self.shape, strict=True)])
+
+
+def _clipped(first: float, last: float, size: int) -> slice:
+    """From `first` to `last` within `size`, and at least two wide, as interpolation needs."""
+    start = int(min(max(first, 0), size - 2))
+    return slice(start, int(max(min(last + 1, size), start + 2)))
+
+
+def is_sound(positions_lps_mm: Array, pixel_steps_lps_mm: Array) -> bool:
+    """Whether these numbers can describe slices of a body: finite, in scale, not degenerate."""
+    if not (np.abs(positions_lps_mm).max() < 1e6 and np.abs(pixel_steps_lps_mm).max() < 1e3):
+        return False
+    lengths = np.linalg.norm(pixel_steps_lps_mm, axis=1)
+    area = np.linalg.norm(np.cross(*pixel_steps_lps_mm))
+    return bool(lengths.min() > 1e-3 and area > 0.5 * lengths.prod())
+
+
+def longest_chord(points_mm: Array) -> float:
+    """The greatest distance between any two points of a flat outline, to 0.02%."""
+    centered = points_mm - points_mm.mean(axis=0)
+    plane = np.linalg.eigh(centered.T @ centered).eigenvectors[:, -2:]
+    angles = np.linspace(0, np.pi, 90, endpoint=False)
+    return float(np.ptp(centered @ plane @ [np.cos(angles), np.sin(angles)], axis=0).max())
+
+
+def as_point(values: Array) -> Point:
+    x, y, z = map(float, values)
+    return x, y, z
+
+
+def format_point(values: Array | Point) -> str:
+    return "(" + ", ".join(f"{value:.1f}" for value in values) + ")"

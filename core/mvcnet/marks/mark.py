@@ -1,0 +1,110 @@
+"""A mark, apart from its file's format, and its place on a scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mvcnet.errors import MvcnetError, refusal
+from mvcnet.grid import as_point
+from mvcnet.marks.shapes import Shape, measure
+from mvcnet.scan import Scan
+from mvcnet.scan import dicom_elements as tags
+from mvcnet.scan.dicom import DicomScan
+from mvcnet.schema import Lesion
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a DICOM mark says of the scan that it was made on."""
+
+    series_uids: frozenset[str]
+    frame_of_reference_uid: str | None
+
+    def matches(self, scan: Scan) -> bool:
+        if not isinstance(scan, DicomScan):
+            return False
+        if self.series_uids:
+            return scan.series_uid in self.series_uids
+        return self.frame_of_reference_uid in (
+            None,
+            scan.frames[0].text(tags.FRAME_OF_REFERENCE_UID),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    name: str
+    shapes: Sequence[Shape] = ()
+    diameter_mm: float | None = None  # where the file states it
+    terms: Sequence[str] = ()  # its codes and their meanings
+    origin: Origin | None = None
+    segment: tuple[str, int] | None = None  # the SEG instance and segment that it is, or refers to
+    lesion: Lesion | None = None  # a table's row, which is one already
+
+    def on(self, scan: Scan, default_diameter_mm: float | None) -> Lesion:
+        if (
+            self.origin
+            and not self.origin.matches(scan)
+            and not (self.lesion and not scan.series_uid)
+        ):
+            raise self._elsewhere()
+        if self.lesion:
+            return self.lesion
+        if not self.shapes:
+            raise refusal(
+                "invalid_mark",
+                f"The mark {self.name!r} has its place in a SEG that was not given. Send that too.",
+            )
+        center, size = measure([self._in_patient(shape, scan) for shape in self.shapes])
+        if (diameter_mm := self.diameter_mm or size or default_diameter_mm) is None:
+            raise refusal("invalid_mark", f"The mark {self.name!r} has no size. Give diameter_mm.")
+        try:
+            return Lesion(
+                id=self.name[:200] or None,
+                center_lps_mm=as_point(center.round(4)),
+                diameter_mm=round(diameter_mm, 2),
+            )
+        except MvcnetError as error:
+            raise refusal("invalid_mark", f"The mark {self.name!r}: {error.detail}") from error
+
+    def _in_patient(self, shape: Shape, scan: Scan) -> Shape:
+        if shape.sop_instance_uid is None:
+            return shape
+        assert isinstance(scan, DicomScan)
+        images = scan.frames_named(None, shape.sop_instance_uid, shape.frame_number)
+        if len(images) != 1:
+            raise self._elsewhere()
+        points = np.add(images[0].position_lps_mm, shape.points @ scan.grid.pixel_steps_lps_mm)
+        return replace(shape, points=points)
+
+    def _elsewhere(self) -> MvcnetError:
+        return refusal(
+            "mark_on_other_scan",
+            f"The mark {self.name!r} was made on another scan. Send the DICOM series that it "
+            "refers to.",
+        )
+
+
+@dataclass(frozen=True)
+class Marks:
+    marks: Sequence[Mark]
+    default_diameter_mm: float | None = None
+
+    @property
+    def series_uid(self) -> str | None:
+        """The one series that all the DICOM marks name, if there is one."""
+        named = {
+            uid for m in self.marks if m.origin and not m.lesion for uid in m.origin.series_uids
+        }
+        return named.pop() if len(named) == 1 else None
+
+    @property
+    def missing_segmentations(self) -> set[str]:
+        return {mark.segment[0] for mark in self.marks if mark.segment and not mark.shapes}
+
+    def lesions_on(self, scan: Scan) -> list[Lesion]:
+        if not self.marks:
+            raise refusal("invalid_mark", "The annotations mark no place in a scan.")
+        scan.policy.limits.check_lesions(len(self.marks))
+        return [mark.on(scan, self.default_diameter_mm) for mark in self.marks]

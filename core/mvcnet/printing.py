@@ -1,0 +1,15 @@
+"""Text for a terminal."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+
+def printable(text: str) -> str:
+    """Keep a label or a file name from steering the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,132 @@
+"""A scan: geometry now, pixels on demand."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mvcnet.errors import MvcnetError, refusal
+from mvcnet.grid import Array, Box, Grid, as_point, format_point
+from mvcnet.region import Region, hash_scan
+from mvcnet.scan.policy import Policy
+from mvcnet.schema import Lesion, Placement, ScanFacts
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
+
+
+def patient_center(lesion: Lesion) -> Array | None:
+    """The centre in LPS, unless it takes a scan to find it."""
+    if lesion.center_ras_mm is not None:
+        return np.asarray(lesion.center_ras_mm * RAS_TO_LPS)
+    return None if lesion.center_lps_mm is None else np.array(lesion.center_lps_mm)
+
+
+class Scan(ABC):
+    def __init__(self, grid: Grid, series_uid: str | None, policy: Policy) -> None:
+        self.grid = grid
+        self.series_uid = series_uid
+        self.policy = policy
+        self._identity = ""  # what tells this scan from others; known by the end of `read`
+
+    @abstractmethod
+    def read(self, boxes: Sequence[Box]) -> list[Array]:
+        """The HU in each box. No slice is decoded twice."""
+
+    @abstractmethod
+    def check(self, box: Box) -> None:
+        """Refuse a box whose slices do not show the anatomy once and without a gap."""
+
+    @abstractmethod
+    def _index_to_lps(self, lesion: Lesion) -> Array:
+        """Convert a centre that is given in pixels or voxels."""
+
+    @abstractmethod
+    def _with_index(self, placement: Placement) -> Placement:
+        """Add the centre in the scan's own pixels or voxels."""
+
+    def image_header(self, placement: Placement) -> "Dataset":
+        """The whole header of the image nearest to a lesion."""
+        raise refusal("report_needs_dicom", "A DICOM report needs DICOM input, not a volume.")
+
+    @property
+    def facts(self) -> ScanFacts:
+        spacing_mm = as_point(np.round(self.grid.spacing_mm, 6))
+        return ScanFacts(series_uid=self.series_uid, spacing_mm=spacing_mm)
+
+    def cut(
+        self, lesions: Sequence[Lesion], side_mm: Callable[[float], float]
+    ) -> tuple[list[Placement], list[Region]]:
+        """Place each lesion, and read the cube whose side `side_mm` gives for its diameter."""
+        self.policy.limits.check_lesions(len(lesions))
+        placements, boxes = [], []
+        for number, lesion in enumerate(lesions, 1):
+            name = lesion.id or str(number)
+            try:
+                placement = self.place(lesion, name)
+                center = np.array(placement.center_lps_mm)
+                box, _ = self.grid.cube_box(center, side_mm(lesion.diameter_mm))
+                self.check(box)
+            except MvcnetError as error:
+                if len(lesions) == 1:
+                    raise
+                raise refusal(error.code, f"Lesion {name!r}: {error.detail}") from error
+            placements.append(placement)
+            boxes.append(box)
+        self.policy.limits.check_regions(sum(math.prod(box.shape) for box in boxes))
+        regions = [
+            Region(
+                voxels,
+                self.grid.crop(box),
+                self.grid.ends_touched(box),
+                hash_scan(self._identity),
+                np.array(placement.center_lps_mm),
+                placement.diameter_mm,
+            )
+            for placement, box, voxels in zip(placements, boxes, self.read(boxes), strict=True)
+        ]
+        return placements, regions
+
+    def cut_each(
+        self, lesions: Sequence[Lesion], side_mm: Callable[[float], float]
+    ) -> list[tuple[Placement, Region] | MvcnetError]:
+        """As `cut`, but a lesion that is refused does not stop the others."""
+        try:
+            return list(zip(*self.cut(lesions, side_mm), strict=True))
+        except MvcnetError as error:
+            if len(lesions) == 1:
+                return [error]
+        half = len(lesions) // 2
+        return self.cut_each(lesions[:half], side_mm) + self.cut_each(lesions[half:], side_mm)
+
+    def place(self, lesion: Lesion, name: str) -> Placement:
+        if (center := patient_center(lesion)) is None:
+            center = self._index_to_lps(lesion)
+        if not self.grid.contains(center):
+            raise refusal("center_outside_scan", self._explain_outside(lesion, center))
+        return self._with_index(
+            Placement(id=name, center_lps_mm=as_point(center), diameter_mm=lesion.diameter_mm)
+        )
+
+    def _explain_outside(self, lesion: Lesion, center_lps_mm: Array) -> str:
+        slices, rows, columns = self.grid.shape
+        spans = zip("xyz", *self.grid.bounds_lps_mm(), strict=True)
+        text = (
+            f"The centre, LPS {format_point(center_lps_mm)} mm, is outside the scan, which spans "
+            + ", ".join(f"{axis} {low:.1f} to {high:.1f}" for axis, low, high in spans)
+            + f" mm in {slices} slices of {columns} x {rows} pixels."
+        )
+        if given := lesion.center_lps_mm or lesion.center_ras_mm:
+            if self.grid.contains(center_lps_mm * RAS_TO_LPS):
+                other = "center_ras_mm" if lesion.center_lps_mm else "center_lps_mm"
+                return f"{text} As {other} it would be inside."
+            if all(0 <= at < size for at, size in zip(given, (columns, rows, slices), strict=True)):
+                other = "center_pixel" if self.series_uid else "center_voxel"
+                return f"{text} If these are indexes, give them as {other}."
+        elif lesion.center_voxel and self.grid.contains(np.array(lesion.center_voxel)):
+            return f"{text} As center_lps_mm it would be inside."
+        return f"{text} Check the frame of the coordinates, and that this is the lesion's scan."

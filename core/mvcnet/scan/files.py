@@ -1,0 +1,146 @@
+"""The files of a scan, wherever they lie: on disk, in a zip or in an upload."""
+
+import io
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, TYPE_CHECKING, Any
+
+from mvcnet.errors import MvcnetError, refusal
+from mvcnet.scan.policy import Limits
+
+if TYPE_CHECKING:
+    from mvcnet.scan.dicom_elements import Elements
+
+_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
+_ZIP_DIRECTORY_BYTES_A_FILE = 1024
+
+
+@dataclass(frozen=True)
+class ScanFile:
+    name: str
+    size: int
+    opener: Callable[[], IO[bytes]]
+    path: str | None = None  # set only for the user's own files, never for an upload
+    header: "Elements | None" = None  # where it is known without opening the file
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.opener() as stream:
+                yield stream
+        except _ARCHIVE_ERRORS as error:
+            raise self.damaged("its compressed bytes are corrupt or end early") from error
+        except (FileNotFoundError, PermissionError) as error:
+            raise refusal("no_scan", f"{self.name!r} cannot be read: {error.strerror}.") from error
+
+    def read(self) -> bytes:
+        with self.open() as stream:
+            return stream.read(self.size)
+
+    def damaged(self, reason: str) -> MvcnetError:
+        return damaged(self.name, reason)
+
+
+def damaged(name: str, reason: str) -> MvcnetError:
+    return refusal("damaged_file", f"{name!r} is damaged: {reason}. Export or copy it again.")
+
+
+def files_on_disk(path: str) -> Iterator[ScanFile]:
+    """A file, or every file below a folder."""
+    if not os.path.exists(path):
+        raise refusal("no_scan", f"{path!r} does not exist.")
+    if not os.path.isdir(path):
+        yield from _on_disk(os.path.basename(path), path)
+        return
+    for folder, _, names in os.walk(path):
+        inner = folder[len(path) :].lstrip(os.sep).replace(os.sep, "/")
+        for name in sorted(names):
+            with suppress(FileNotFoundError):  # a link that leads nowhere
+                yield from _on_disk(f"{inner}/{name}" if inner else name, folder + os.sep + name)
+
+
+def _on_disk(name: str, path: str) -> list[ScanFile]:
+    """Nothing for a pipe or a device, which could not be read twice."""
+    status = os.stat(path)
+    opener: Any = partial(open, path, "rb", io.DEFAULT_BUFFER_SIZE)
+    return [ScanFile(name, status.st_size, opener, path)] if stat.S_ISREG(status.st_mode) else []
+
+
+def unzipped(files: Iterable[ScanFile], limits: Limits, cleanup: ExitStack) -> list[ScanFile]:
+    """Replace each zip by its members, which are read in place and never written out."""
+    files = [file for file in files if not _is_clutter(file.name)]
+    found: list[ScanFile] = []
+    for file in files:
+        if file.name.lower().endswith(".zip") or (len(files) == 1 and _starts_as_zip(file)):
+            found += _members(file, limits, cleanup)
+        else:
+            found.append(file)
+        limits.check_files(len(found))
+    limits.check_unpacked(sum(file.size for file in found))
+    return found
+
+
+def in_memory(name: str, data: bytes) -> ScanFile:
+    return ScanFile(name, len(data), partial(io.BytesIO, data))
+
+
+def skip_to(stream: IO[bytes], offset: int) -> None:
+    """Move forward. From Python 3.12, seeking in a zip's member turns off its CRC check."""
+    if not isinstance(stream, zipfile.ZipExtFile):
+        stream.seek(offset)
+    while stream.tell() < offset and stream.read(min(offset - stream.tell(), 1 << 20)):
+        pass
+
+
+def base_name(name: str) -> str:
+    return name.replace("\\", "/").rpartition("/")[2]
+
+
+def _is_clutter(name: str) -> bool:
+    return "__MACOSX/" in name or base_name(name).startswith("._")
+
+
+def _starts_as_zip(file: ScanFile) -> bool:
+    if file.header is not None:
+        return False
+    with file.open() as stream:
+        return stream.read(4) in _ZIP_MAGIC
+
+
+def _members(file: ScanFile, limits: Limits, cleanup: ExitStack) -> list[ScanFile]:
+    stream = cleanup.enter_context(file.opener())
+    try:
+        # ZipFile loads the whole directory at once, so its size is checked first.
+        if end := zipfile._EndRecData(stream):  # type: ignore[attr-defined]
+            entries, directory_bytes = end[4:6]
+            limits.check_files(max(entries // 4, directory_bytes // _ZIP_DIRECTORY_BYTES_A_FILE))
+        archive = zipfile.ZipFile(stream)
+    except (*_ARCHIVE_ERRORS, ValueError, OSError) as error:
+        raise file.damaged("it is not a complete zip") from error
+    members = [m for m in archive.infolist() if m.file_size and not _is_clutter(m.filename)]
+    if any(member.flag_bits & 1 for member in members):
+        raise refusal("unsupported_encoding", f"{file.name!r} has a password. Zip it without one.")
+    # zipfile cannot bound the memory that the other methods take.
+    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+        raise refusal(
+            "unsupported_encoding",
+            f"{file.name!r} is compressed by a method other than deflate. Zip it again with that.",
+        )
+    # Folders are often named after the patient, and a file's name can appear in an error.
+    return [
+        ScanFile(base_name(m.filename), m.file_size, partial(_open, archive, m)) for m in members
+    ]
+
+
+def _open(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    try:
+        return archive.open(member)
+    except (ValueError, OSError, OverflowError) as error:
+        raise zipfile.BadZipFile("its entry in the zip is corrupt") from error

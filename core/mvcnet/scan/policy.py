@@ -1,0 +1,83 @@
+"""How far a scan is trusted: its limits, and where native decoders run on it."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from mvcnet.errors import refusal
+
+T = TypeVar("T")
+
+
+class NativeRunner(Protocol):
+    def __call__(self, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+        """Call a module-level function with each job's arguments."""
+
+
+def run_in_threads(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+    if len(jobs) == 1:
+        return [function(*jobs[0])]
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(lambda job: function(*job), jobs))
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The defaults suit a user's own files; the gateway sets its own."""
+
+    max_files: float = math.inf
+    max_unpacked_bytes: float = math.inf
+    max_frame_pixels: float = 8192**2
+    max_region_voxels: float = math.inf
+    max_lesions: float = math.inf
+
+    def check_files(self, count: int) -> None:
+        if count > self.max_files:
+            raise refusal(
+                "too_many_files",
+                f"The limit is {self.max_files} files or frames. Send only the lesion's series.",
+            )
+
+    def check_unpacked(self, size: int) -> None:
+        if size > self.max_unpacked_bytes:
+            raise refusal(
+                "unpacked_too_large",
+                f"The files unpack to {size} bytes, and the limit is {self.max_unpacked_bytes}. "
+                "Send only the lesion's series.",
+            )
+
+    def check_frame(self, rows: int, columns: int) -> None:
+        if rows * columns > self.max_frame_pixels:
+            raise refusal(
+                "frame_too_large",
+                f"A slice has {columns} x {rows} pixels, and the limit is "
+                f"{self.max_frame_pixels} in all. Crop the scan.",
+            )
+
+    def check_lesions(self, count: int) -> None:
+        if count > self.max_lesions:
+            raise refusal(
+                "too_many_lesions",
+                f"There are {count} lesions, and the limit is {self.max_lesions}. Send fewer at "
+                "once.",
+            )
+
+    def check_regions(self, voxels: int) -> None:
+        if voxels > self.max_region_voxels:
+            raise refusal(
+                "region_too_large",
+                f"The lesions span {voxels} voxels, and the limit is {self.max_region_voxels}. "
+                "Send fewer lesions at once.",
+            )
+
+
+@dataclass(frozen=True)
+class Policy:
+    limits: Limits = field(default_factory=Limits)
+    run_native: NativeRunner = run_in_threads
+    scratch_dir: Path | None = None
+    # Told the names of the files whose pixels are about to be read, so that it can fetch them.
+    prefetch: Callable[[set[str]], None] = lambda _: None
