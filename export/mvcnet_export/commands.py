@@ -1,0 +1,39 @@
+"""`mvcnet export`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from mvcnet.cli import Commands, add_command
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "export", _export, "write a model repository", "cpu,train")
+    parser.add_argument("checkpoint", help="a file, a training run's folder, or 'shipped'")
+    parser.add_argument("-o", "--output", type=Path, default=Path("model_repository"))
+    parser.add_argument(
+        "--lesions",
+        type=Path,
+        help="a lesion table: the export is checked on it, and its labelled rows become the "
+        "reference lesions",
+    )
+    parser.add_argument("--scans", type=Path, help="the scans' folder (default: the table's)")
+    parser.add_argument("--evaluation", type=Path, help="an evaluation.json, for the manifest")
+    parser.add_argument("--fused", action="store_true", help="also write one graph, for GPUs")
+
+
+def _export(args: Namespace) -> None:
+    from mvcnet_export.repository import export, read_figures
+    from mvcnet_training.checkpoint import load_checkpoint
+    from mvcnet_training.lesions import load_examples
+
+    checkpoint = load_checkpoint(args.checkpoint)
+    recipe = checkpoint.network.blueprint.recipe
+    columns = [recipe.rating.column] if recipe.rating else []
+    side_mm = recipe.views.cube_side_mm
+    examples = load_examples(args.lesions, side_mm, columns, args.scans) if args.lesions else []
+    figures = read_figures(args.evaluation) if args.evaluation else {}
+    manifest, difference = export(checkpoint, args.output, examples, figures, args.fused)
+    print(
+        f"Wrote {manifest.name} ({manifest.fingerprint[:12]}) to {args.output}. "
+        f"ONNX Runtime and PyTorch differ by at most {difference:.1e}."
+    )

@@ -1,0 +1,86 @@
+"""The checkpoint's parts as ONNX graphs."""
+
+import logging
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from mvcnet.engine import DIAMETER, HEAD_OUTPUTS, LESION_SCORE, Graph
+from mvcnet_training.checkpoint import Checkpoint
+
+# What Triton's ONNX Runtime loads; the exporter's own defaults are newer.
+_OPSET, _IR_VERSION = 18, 10
+
+
+def compute(
+    checkpoint: Checkpoint, graph: Graph, inputs: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """A graph's outputs, in PyTorch. The export traces this, and is checked against it."""
+    network, tensors = checkpoint.network, dict(inputs)
+    names = network.blueprint.recipe.views.names
+
+    def stacked(kind: str) -> Tensor:
+        return torch.stack([tensors[f"{kind}_{name}"] for name in names], 1)
+
+    for name, encoder in zip(names, network.encoders, strict=True):
+        if f"embedding_{name}" in graph.outputs:
+            tensors[f"embedding_{name}"] = encoder(tensors[f"view_{name}"])
+    if HEAD_OUTPUTS[0] in graph.outputs:
+        verdict = network.head(stacked("embedding"), tensors[DIAMETER][:, 0])
+        tensors |= verdict._asdict()
+    if checkpoint.gate and LESION_SCORE in graph.outputs:
+        tensors[LESION_SCORE] = checkpoint.gate(stacked("view"), tensors[DIAMETER][:, 0])[:, None]
+    return {name: tensors[name] for name in graph.outputs}
+
+
+class _Traced(nn.Module):
+    def __init__(
+        self, weights: nn.Module, function: Callable[[list[Tensor]], list[Tensor]]
+    ) -> None:
+        super().__init__()
+        self.weights, self._function = weights, function
+
+    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
+        return self._function(inputs)
+
+
+def write_graph(checkpoint: Checkpoint, graph: Graph, path: Path) -> None:
+    def function(inputs: list[Tensor]) -> list[Tensor]:
+        return list(
+            compute(checkpoint, graph, dict(zip(graph.inputs, inputs, strict=True))).values()
+        )
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Traced(checkpoint.modules, function).eval(),
+            ([torch.ones(2, *shape) for shape in graph.inputs.values()],),
+            input_names=list(graph.inputs),
+            output_names=list(graph.outputs),
+            dynamic_shapes=([{0: "batch"} for _ in graph.inputs],),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    model.ir_version = _IR_VERSION
+    # The exporter records stack traces, with the paths of the machine that it ran on.
+    body: Any = model.graph
+    for part in (
+        model,
+        body,
+        *body.node,
+        *body.input,
+        *body.output,
+        *body.value_info,
+        *body.initializer,
+    ):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    path.parent.mkdir(parents=True)
+    onnx.save(model, path)

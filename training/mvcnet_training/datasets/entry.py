@@ -1,0 +1,26 @@
+"""One lesion as a data set lists it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mvcnet.schema import Lesion
+
+_BENIGN_UP_TO, _MALIGNANT_FROM = 2.5, 3.5
+
+
+@dataclass(frozen=True)
+class Entry:
+    patient: str
+    scan: Path
+    series_uid: str | None
+    lesion: Lesion
+    columns: Mapping[str, object] = field(default_factory=dict)
+
+
+def rated(malignancy_mean: float) -> dict[str, object]:
+    """The columns for a mean rating from 1 to 5. Near 3 there is no label."""
+    label = None
+    if not _BENIGN_UP_TO < malignancy_mean < _MALIGNANT_FROM:
+        label = "benign" if malignancy_mean <= _BENIGN_UP_TO else "malignant"
+    return {"label": label, "malignancy_mean": round(malignancy_mean, 3)}
