@@ -1,0 +1,65 @@
+"""A multipart body that opens one file at a time, and can be sent again."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from mvcnet.region import Region
+from mvcnet.scan import ScanFile
+from mvcnet.scan.files import base_name, in_memory
+
+_CHUNK_BYTES = 1 << 20
+
+
+class Form(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """Fields go first, so that the gateway can drop the slices that it does not need."""
+
+    def __init__(self, fields: Mapping[str, Any], **files: Sequence[ScanFile]) -> None:
+        boundary = secrets.token_hex(32)
+        start = f'--{boundary}\r\nContent-Disposition: form-data; name="{{}}"{{}}\r\n\r\n'.format
+        self._pieces: list[bytes | ScanFile] = [
+            (
+                start(name, "") + (value if isinstance(value, str) else json.dumps(value)) + "\r\n"
+            ).encode()
+            for name, value in fields.items()
+            if value is not None
+        ]
+        for name, members in files.items():
+            for file in members:
+                shown = quote(base_name(file.name), safe=" +,()[]", errors="replace")
+                self._pieces += [start(name, f'; filename="{shown}"').encode(), file, b"\r\n"]
+        self._pieces.append(f"--{boundary}--\r\n".encode())
+        self._size = sum(p.size if isinstance(p, ScanFile) else len(p) for p in self._pieces)
+        self.headers = {
+            "Content-Type": f"multipart/form-data; boundary={boundary}",
+            "Content-Length": str(self._size),
+        }
+
+    def __iter__(self) -> Iterator[bytes]:
+        pending = b""
+        for piece in self._pieces:
+            if isinstance(piece, bytes):
+                pending += piece
+                continue
+            with piece.open() as stream:
+                while chunk := stream.read(_CHUNK_BYTES):
+                    pending += chunk
+                    if len(pending) >= _CHUNK_BYTES // 4:
+                        yield pending
+                        pending = b""
+        yield pending
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        chunks = iter(self)
+        while chunk := await asyncio.to_thread(next, chunks, b""):
+            yield chunk
+
+
+def region_files(regions: Sequence[Region]) -> list[ScanFile]:
+    encoded = [region.to_bytes() for region in regions]
+    return [in_memory("region", data) for data in encoded]

@@ -1,0 +1,53 @@
+"""A diagnosis for people: a table for the terminal, pictures and DICOM files."""
+
+import base64
+from pathlib import Path
+
+from mvcnet.grid import format_point
+from mvcnet.printing import aligned
+from mvcnet.schema import Diagnosis, LesionResult
+
+
+def as_text(diagnosis: Diagnosis) -> str:
+    model = f"{diagnosis.model.name} ({diagnosis.model.fingerprint[:12]})"
+    footer = aligned([[f"Model {model}. For research; not a medical device."]])
+    return "\n\n".join([*map(_lesion_text, diagnosis.lesions), footer])
+
+
+def _lesion_text(lesion: LesionResult) -> str:
+    place = f"{lesion.diameter_mm:g} mm at LPS {format_point(lesion.center_lps_mm)}"
+    if lesion.instance_number is not None:
+        place += f", instance {lesion.instance_number}"
+    rows = [[f"Lesion {lesion.id}", place]]
+    if lesion.abstained:
+        rows.append(["No answer", f"{lesion.abstained.message} [{lesion.abstained.code}]"])
+    else:
+        shares = ", ".join(f"{name} {p:.3f}" for name, p in (lesion.probabilities or {}).items())
+        rows += [["Label", lesion.label or ""], ["Probabilities", shares]]
+    rows.append(["Embeddings", f"{len(lesion.views)} views x {len(lesion.views[0].embedding)}"])
+    similar = [
+        [
+            s.id,
+            f"{s.similarity:.3f}",
+            s.label or "-",
+            f"{s.diameter_mm:.1f} mm",
+            f"{s.rating or '-'}",
+        ]
+        for s in lesion.similar
+    ]
+    header = ["Similar lesion", "Similarity", "Label", "Diameter", "Rating"]
+    return aligned(rows) + (f"\n\n{aligned([header, *similar])}" if similar else "")
+
+
+def write_previews(diagnosis: Diagnosis, path: Path) -> None:
+    """With several lesions, the files are numbered: out-1.png, out-2.png."""
+    for number, lesion in enumerate(diagnosis.lesions, 1):
+        target = path if len(diagnosis.lesions) == 1 else path.with_stem(f"{path.stem}-{number}")
+        target.write_bytes(base64.b64decode(lesion.preview or ""))
+
+
+def write_reports(diagnosis: Diagnosis, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in diagnosis.reports:
+        name = Path(f"{file.kind}-{file.sop_instance_uid}.dcm").name
+        (folder / name).write_bytes(file.to_bytes())

@@ -1,0 +1,97 @@
+"""One call to a gateway, with its retries and errors, written apart from how it is waited for.
+
+A flow is a generator. It yields a request to send, a function to run or seconds to sleep, and
+is sent the outcome. `Client` and `AsyncClient` are the two ways of driving one.
+"""
+
+import os
+from collections.abc import Callable, Generator
+from typing import Any, TypeAlias, TypeVar
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from mvcnet.errors import MvcnetError, refusal
+from mvcnet.manifest import ServedModel
+from mvcnet.schema import Problem
+from mvcnet_client.form import Form
+
+T = TypeVar("T")
+Reply = TypeVar("Reply", bound=BaseModel)
+Step: TypeAlias = httpx.Request | Callable[[], Any] | float
+Flow: TypeAlias = Generator[Step, Any, T]
+
+DEFAULT_URL = "http://localhost:8080"
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+_CONNECT_SECONDS, _LONGEST_WAIT_SECONDS = 5.0, 30.0
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
+
+
+class Session:
+    def __init__(self, url: str, api_key: str | None, timeout_seconds: float, retries: int) -> None:
+        try:
+            self.url = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL as error:
+            raise refusal(
+                "invalid_settings", f"The gateway's URL is not valid: {error}."
+            ) from error
+        api_key = (api_key or os.environ.get("MVCNET_API_KEY", "")).strip()
+        if not (api_key.isascii() and api_key.isprintable()):
+            raise refusal("invalid_settings", "An API key is printable ASCII, and this is not.")
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._timeout = httpx.Timeout(timeout_seconds, connect=_CONNECT_SECONDS).as_dict()
+        self._retries = retries
+        self.known_model: ServedModel | None = None
+
+    def send(
+        self, method: str, path: str, form: Form | None = None, repeatable: bool = True, **body: Any
+    ) -> Flow[httpx.Response]:
+        """A call that is not `repeatable` is retried only where the gateway cannot have acted."""
+        url = self.url.copy_with(raw_path=self.url.raw_path.rstrip(b"/") + path.encode())
+        headers = self._headers | ({"Host": url.netloc.decode(), **form.headers} if form else {})
+        request = httpx.Request(
+            method, url, headers=headers, stream=form, extensions={"timeout": self._timeout}, **body
+        )
+        for attempt in range(self._retries + 1):
+            wait = 0.25 * 2**attempt
+            try:
+                response: httpx.Response = yield request
+            except httpx.TransportError as error:
+                failure = refusal(
+                    "gateway_unreachable",
+                    f"No answer from {url.scheme}://{url.netloc.decode()} ({type(error).__name__}: "
+                    f"{error}). Check the address, and that `mvcnet serve` is running.",
+                )
+                was_dropped = repeatable and not isinstance(error, httpx.TimeoutException)
+                if not (was_dropped or isinstance(error, _NEVER_SENT)):
+                    break
+            else:
+                if response.is_success:
+                    return response
+                failure = _failure(response)
+                if response.status_code != 503:
+                    break
+                if (asked := response.headers.get("Retry-After", "")).isdigit():
+                    wait += int(asked)
+            if attempt < self._retries:
+                yield min(wait, _LONGEST_WAIT_SECONDS)
+        raise failure
+
+    def ask(self, reply: type[Reply], method: str, path: str, **request: Any) -> Flow[Reply]:
+        response = yield from self.send(method, path, **request)
+        try:
+            return reply.model_validate_json(response.content)
+        except ValidationError:
+            raise _failure(response) from None
+
+
+def _failure(response: httpx.Response) -> MvcnetError:
+    try:
+        problem = Problem.model_validate_json(response.content)
+    except ValidationError:
+        return refusal(
+            "body_too_large" if response.status_code == 413 else "gateway_unreachable",
+            f"The reply (HTTP {response.status_code}) is not a gateway's. Check the address, and "
+            "any proxy in front of it.",
+        )
+    return refusal(problem.code, problem.detail)
