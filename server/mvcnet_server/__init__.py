@@ -1,0 +1,1 @@
+"""The gateway: API, engines, lesion library, PACS routes, viewer and demo."""

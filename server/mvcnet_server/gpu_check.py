@@ -1,0 +1,50 @@
+"""Compares what the settings would serve with (a GPU, or Triton) against the CPU's numbers."""
+
+from contextlib import closing
+
+import numpy as np
+
+from mvcnet.cutting import cut_lesions
+from mvcnet.engine import EmbeddedEngine
+from mvcnet.errors import refusal
+from mvcnet.schema import Options
+from mvcnet_server.library.index import SearchIndex
+from mvcnet_server.local import open_engine
+from mvcnet_server.settings import Settings
+from mvcnet_server.synthetic import NODULES, chest_series
+
+_TOLERANCE = 5e-3
+
+
+def check_against_cpu(settings: Settings) -> str:
+    with closing(open_engine(settings)) as engine:
+        manifest, repository = engine.manifest, settings.model_repository
+        regions = cut_lesions(chest_series(), NODULES, manifest.views.cube_side_mm).regions
+        found = engine.run_regions(regions)[1]
+    expected = EmbeddedEngine(repository, manifest).run_regions(regions)[1]
+    indexes = [
+        SearchIndex.with_reference(repository, device) for device in (settings.device, "cpu")
+    ]
+    similarities = [
+        np.array(
+            [
+                s.similarity
+                for v in expected.search_vectors
+                for s in index.similar(v, bytes(16), Options())
+            ]
+        )
+        for index in indexes
+    ]
+    pairs = [
+        (getattr(found, n), getattr(expected, n))
+        for n in ("embeddings", "probabilities", "search_vectors")
+    ]
+    difference = np.max(
+        [np.max(np.abs(a - b) / (1 + np.abs(b)), initial=0) for a, b in (*pairs, similarities)]
+    )
+    verdict = (
+        f"{engine.description} and {indexes[0].description} differ from the CPU by {difference:.1e}"
+    )
+    if not difference <= _TOLERANCE:
+        raise refusal("invalid_settings", f"{verdict}, which is more than {_TOLERANCE}.")
+    return f"{verdict}: they agree."

@@ -1,0 +1,1 @@
+"""The lesion library: the database is the truth, and the search index follows it."""

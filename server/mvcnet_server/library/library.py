@@ -1,0 +1,87 @@
+"""The site's lesions: stored, embedded by the served model, and searched."""
+
+import threading
+from collections.abc import Sequence
+
+from mvcnet.cubes import stored_side_mm
+from mvcnet.engine import Engine
+from mvcnet.grid import Array
+from mvcnet.region import Region
+from mvcnet.schema import Labelling, Options, SimilarLesion, StoredLesion
+from mvcnet_server.library.database import Database
+from mvcnet_server.library.index import SearchIndex
+from mvcnet_server.library.store import Store
+from mvcnet_server.settings import Settings
+from mvcnet_server.telemetry import log
+
+_EMBEDDED_AT_ONCE = 16
+
+
+class Library:
+    def __init__(self, settings: Settings, engine: Engine) -> None:
+        self._engine = engine
+        self.database = Database(settings)
+        self.store = Store(self.database, engine.manifest.fingerprint)
+        self.index = SearchIndex.with_reference(settings.model_repository, settings.device)
+        self._catching_up = threading.Lock()
+        self._tick = self._embedded_up_to = 0
+        self.catch_up()
+
+    def add(self, regions: Sequence[Region], labelling: Labelling) -> list[StoredLesion]:
+        sides = [stored_side_mm(region.diameter_mm) for region in regions]
+        kept = [
+            r.crop(side) if r.covers(side) else r for r, side in zip(regions, sides, strict=True)
+        ]
+        added = self.store.add(kept, self._vectors(kept), labelling)
+        for lesion in added:
+            log("lesion added", lesion_id=lesion.id)
+        return added
+
+    def relabel(self, lesion_id: str, labelling: Labelling) -> StoredLesion:
+        lesion = self.store.relabel(lesion_id, labelling)
+        log("lesion relabelled", lesion_id=lesion.id, fields=sorted(labelling.model_fields_set))
+        return lesion
+
+    def erase(self, lesion_id: str) -> None:
+        self.store.erase(lesion_id)
+        log("lesion erased", lesion_id=lesion_id)
+
+    def similar(self, vector: Array, scan_hash: bytes, options: Options) -> list[SimilarLesion]:
+        self.catch_up()
+        return self.index.similar(vector, scan_hash, options)
+
+    def catch_up(self) -> None:
+        """Bring the index up to every write that any gateway has acknowledged."""
+        if (now := self.store.tick()) == self._tick:
+            return
+        with self._catching_up:
+            if now > self._tick:
+                for entries, vectors in self.store.changed(self._tick, now):
+                    self.index.put(entries, vectors)
+                self.index.erase(self.store.erased(self._tick, now))
+                self._tick = now
+
+    def embed_pending(self, stop: threading.Event | None = None) -> None:
+        """Embed what another model stored. Each batch is committed, so a restart resumes."""
+        now = self.store.tick()
+        while self._embedded_up_to < now and not (stop and stop.is_set()):
+            pending = self.store.without_vector(self._embedded_up_to, _EMBEDDED_AT_ONCE)
+            if pending:
+                self.store.save_vectors(
+                    dict(zip(pending, self._vectors(list(pending.values())), strict=True))
+                )
+                log("lesions embedded", count=len(pending))
+            self._embedded_up_to = max(pending, default=now)
+
+    def _vectors(self, regions: Sequence[Region]) -> list[Array | None]:
+        """None for a region that is too small for this model."""
+        side_mm = self._engine.manifest.views.cube_side_mm
+        fits = [region.covers(side_mm(region.diameter_mm)) for region in regions]
+        usable = [
+            r.crop(side_mm(r.diameter_mm)) for r, fit in zip(regions, fits, strict=True) if fit
+        ]
+        found = iter(self._engine.run_regions(usable)[1].search_vectors if usable else ())
+        return [next(found) if fit else None for fit in fits]
+
+    def close(self) -> None:
+        self.database.close()

@@ -1,0 +1,36 @@
+"""The gateway's own code without HTTP, for commands that are given no --server."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from mvcnet.engine import EmbeddedEngine, Engine
+from mvcnet.manifest import read_manifest
+from mvcnet_server.diagnoser import Diagnoser, Searchable
+from mvcnet_server.library.index import SearchIndex
+from mvcnet_server.settings import Settings, load_settings
+
+
+def open_engine(settings: Settings) -> Engine:
+    manifest = read_manifest(settings.model_repository)
+    if settings.triton is None:
+        return EmbeddedEngine(settings.model_repository, manifest, settings.device)
+    from mvcnet_server.triton import TritonEngine
+
+    return TritonEngine(settings.triton, manifest)
+
+
+@contextmanager
+def open_local_gateway() -> Iterator[Diagnoser]:
+    """It searches the site's library if there is one, and does not create one."""
+    settings = load_settings()
+    with ExitStack() as cleanup:
+        engine = cleanup.enter_context(closing(open_engine(settings)))
+        lesions: Searchable
+        if settings.database_url or settings.library_file.exists():
+            from mvcnet_server.library.library import Library
+
+            lesions = library = cleanup.enter_context(closing(Library(settings, engine)))
+            library.embed_pending()
+        else:
+            lesions = SearchIndex.with_reference(settings.model_repository, settings.device)
+        yield Diagnoser(engine, lesions)

@@ -1,0 +1,1 @@
+"""Working beside a PACS: over DICOMweb from the gateway, and over DIMSE as a node."""

@@ -1,0 +1,152 @@
+"""`mvcnet pacs node`: a mark arrives, the scan is fetched, and a report goes back."""
+
+import io
+import logging.config
+import signal
+import tempfile
+import threading
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import pydicom
+from pydicom import Dataset
+
+from mvcnet.errors import MvcnetError, refusal
+from mvcnet.marks import Marks, read_marks
+from mvcnet.marks.structured_report import evidence_series
+from mvcnet.printing import aligned
+from mvcnet.reports import MANUFACTURER
+from mvcnet.scan.files import in_memory
+from mvcnet_client.clients import Client
+from mvcnet_server.pacs.dimse import SEGMENTATIONS, Dimse
+from mvcnet_server.pacs.jobs import Job, Jobs
+from mvcnet_server.pacs.node_config import NodeConfig
+from mvcnet_server.scratch import scratch_folder
+from mvcnet_server.telemetry import LOG_CONFIG, log
+
+_POLL_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 3600
+
+
+def run(config: NodeConfig) -> None:
+    logging.config.dictConfig(LOG_CONFIG)
+    logging.captureWarnings(True)
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    with scratch_folder(config.data_dir) as scratch, Client(config.gateway) as client:
+        node = _Node(config, client)
+        with node.dimse.listening():
+            log("node listening", port=config.port)
+            while not stop.is_set():
+                if job := node.jobs.next_due():
+                    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+                        node.attempt(job, Path(folder))
+                else:
+                    stop.wait(_POLL_SECONDS)
+
+
+def list_jobs(config: NodeConfig) -> None:
+    rows = [
+        [uid, state, str(tries), error or ""]
+        for uid, state, tries, error in Jobs(config.data_dir).unfinished()
+    ]
+    print(aligned([["Mark", "State", "Attempts", "Last error"], *rows]))
+
+
+def retry_failed(config: NodeConfig) -> None:
+    print(f"Queued {Jobs(config.data_dir).retry_failed()} jobs again.")
+
+
+class _Node:
+    def __init__(self, config: NodeConfig, client: Client) -> None:
+        self._config, self._client = config, client
+        self.jobs = Jobs(config.data_dir)
+        self.dimse = Dimse(config, self._accept)
+
+    def _accept(self, mark: Dataset, data: bytes) -> None:
+        if mark.get("Manufacturer") != MANUFACTURER:
+            delay = self._config.settle_seconds if mark.SOPClassUID in SEGMENTATIONS else 0
+            self.jobs.accept(str(mark.SOPInstanceUID), data, _segmentation_series(mark), delay)
+            log("mark accepted")
+
+    def attempt(self, job: Job, folder: Path) -> None:
+        config = self._config
+        try:
+            marks = self._triggering_marks(job, folder)
+            if marks.marks:
+                self._report(job, marks, folder)
+            self.jobs.finish(job, [mark.segment for mark in marks.marks if mark.segment])
+            log("job done", lesions=len(marks.marks))
+        except Exception as error:
+            known = (
+                error
+                if isinstance(error, MvcnetError)
+                else refusal("internal_error", type(error).__name__)
+            )
+            wait = min(config.retry_seconds * 2 ** min(job.attempts, 20), _LONGEST_WAIT_SECONDS)
+            is_last = job.attempts + 1 >= config.attempts
+            self.jobs.fail(job, f"{known.detail} [{known.code}]", None if is_last else wait)
+            log("job failed" if is_last else "job postponed", error, code=known.code)
+
+    def _triggering_marks(self, job: Job, folder: Path) -> Marks:
+        files = [in_memory(uid, data) for uid, data in job.files.items()]
+        marks = read_marks(files, self._config.diameter_mm)
+        if missing := sorted(marks.missing_segmentations):
+            header = _header(job)
+            series_of = _segmentation_series(header)
+            for number, series_uid in enumerate(
+                {series_of[uid] for uid in missing if uid in series_of}
+            ):
+                self.dimse.retrieve(
+                    header.StudyInstanceUID, series_uid, folder / "marks" / str(number)
+                )
+            fetched = [
+                path
+                for path in folder.rglob("*.dcm")
+                if _read(path.read_bytes()).SOPInstanceUID in missing
+            ]
+            marks = read_marks([*files, *fetched], self._config.diameter_mm)
+        wanted = [
+            m
+            for m in marks.marks
+            if self._config.is_triggered_by(m) and not self.jobs.is_reported(m.segment)
+        ]
+        return replace(marks, marks=wanted)
+
+    def _report(self, job: Job, marks: Marks, folder: Path) -> None:
+        """One report for each series that is marked."""
+        by_series = defaultdict(list)
+        for mark in marks.marks:
+            by_series[Marks([mark]).series_uid].append(mark)
+        for number, (series_uid, of_series) in enumerate(by_series.items()):
+            if series_uid is None:
+                raise refusal(
+                    "invalid_mark", "A mark does not name the one series that it was made on."
+                )
+            self.dimse.retrieve(
+                _header(job).StudyInstanceUID, series_uid, scan := folder / str(number)
+            )
+            diagnosis = self._client.diagnose(
+                scan, annotations=replace(marks, marks=of_series), similar=0, include=["report"]
+            )
+            self.dimse.send(
+                [pydicom.dcmread(io.BytesIO(file.to_bytes())) for file in diagnosis.reports]
+            )
+
+
+def _read(data: bytes) -> Dataset:
+    return pydicom.dcmread(io.BytesIO(data), stop_before_pixels=True)
+
+
+def _header(job: Job) -> Dataset:
+    return _read(job.files[job.uid])
+
+
+def _segmentation_series(mark: Dataset) -> dict[str, str]:
+    """The series of each SEG that an SR lists as its evidence."""
+    return {
+        str(item.ReferencedSOPInstanceUID): str(series.SeriesInstanceUID)
+        for series in evidence_series(mark)
+        for item in series.ReferencedSOPSequence
+        if item.ReferencedSOPClassUID in SEGMENTATIONS
+    }
