@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo serve test lint bench soak setup
+
+demo: $(VENV)/.serving
+	$(BIN)/mvcnet demo
+
+serve: $(VENV)/.serving
+	$(BIN)/mvcnet serve
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: setup
+	$(BIN)/python -m benchmarks $(SECTIONS)
+
+soak: setup
+	$(BIN)/python -m benchmarks soak
+
+setup: $(VENV)/.everything
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.serving: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[cpu]"
+	touch $@
+
+$(VENV)/.everything: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[cpu,train,triton,postgres,dev]"
+	touch $@ $(VENV)/.serving

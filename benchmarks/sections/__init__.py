@@ -1,0 +1,1 @@
+"""One module a section, each with a `run(folder)`."""

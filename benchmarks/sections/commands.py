@@ -1,0 +1,75 @@
+"""Start-up, memory, and the commands as whole processes."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+import psutil
+
+from benchmarks.setting import scan_and_lesion
+from benchmarks.timing import compare
+from mvcnet.tables import write_table
+from mvcnet_server.process import running_gateway
+
+_CROP_FIRST = "import sys, pathlib; from benchmarks.baselines import *\nfor _ in range({}): diagnose(read(pathlib.Path(sys.argv[1])), [{}])"
+
+
+def command(*arguments: object):
+    return lambda: subprocess.run(
+        [sys.executable, *map(str, arguments)], check=True, capture_output=True
+    )
+
+
+def run(folder: Path) -> None:
+    scan, lesion = scan_and_lesion(folder)
+    starts = []
+    for _ in range(6):
+        started = time.perf_counter()
+        with running_gateway(folder) as gateway:
+            httpx.get(f"{gateway.url}/readyz", verify=False).raise_for_status()
+            starts.append(time.perf_counter() - started)
+            memory = psutil.Process(gateway.process.pid).memory_info().rss
+    print(
+        f"Start to ready: {np.median(starts[1:]):.2f} s ({starts[0]:.2f} s with a new library); idle: {memory >> 20} MiB"
+    )
+    compare("Help", {"mvcnet --help": command("-m", "mvcnet", "--help")})
+
+    place = [
+        "--center-lps-mm",
+        ",".join(map(str, lesion.center_lps_mm)),
+        "--diameter-mm",
+        lesion.diameter_mm,
+    ]
+    center = dict(zip(("x_mm", "y_mm", "z_mm"), lesion.center_lps_mm, strict=True))
+    for number in range(20):
+        (folder / f"scan{number}").symlink_to(scan)
+    rows = [{"scan": f"scan{number}", **center, "diameter_mm": 10 + number} for number in range(20)]
+    write_table(table := folder / "lesions.csv", rows)
+    with running_gateway(folder) as gateway:
+        server = ["--server", gateway.url]
+        for title, count, ours in (
+            ("mvcnet diagnose", 1, ["-m", "mvcnet", "diagnose", scan, *place]),
+            (
+                "mvcnet batch, 20 scans",
+                20,
+                ["-m", "mvcnet", "batch", table, "-o", folder / "out.csv"],
+            ),
+        ):
+            script = command("-c", _CROP_FIRST.format(count, lesion.center_lps_mm), scan)
+            compare(
+                title,
+                {
+                    "a crop-first script": script,
+                    "in process": command(*ours),
+                    "--server": command(*ours, *server),
+                },
+                3,
+            )
+        compare(
+            "20 scans",
+            {"mvcnet library import": command("-m", "mvcnet", "library", "import", table, *server)},
+            1,
+        )

@@ -1,0 +1,85 @@
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from mvcnet.cutting import cut_lesions
+from mvcnet.engine import EmbeddedEngine
+from mvcnet.manifest import read_manifest, shipped_repository
+from mvcnet_export import repository
+from mvcnet_training.checkpoint import load_checkpoint
+from mvcnet_training.predict import predict
+from tests.support.checks import NODULES, refused
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_shipped_repository_is_small_portable_and_nine_private_encoders():
+    files = contents(shipped_repository())
+    assert sum(map(len, files.values())) < 30e6
+    assert not [path for path, data in files.items() if b"site-packages" in data]
+    models = [onnx.load_from_string(data) for path, data in files.items() if path.suffix == ".onnx"]
+    assert {(model.ir_version, model.opset_import[0].version) for model in models} == {(10, 18)}
+    encoders = load_checkpoint("shipped").network.encoders
+    assert len({encoder.layers[0].weight.sum().item() for encoder in encoders}) == 9
+
+
+def test_the_shipped_graphs_and_a_fused_export_give_pytorchs_numbers_on_real_lesions(
+    cli, lidc, tmp_path
+):
+    cli("export", "shipped", "--fused", "--lesions", lidc / "cubes.csv", "-o", tmp_path / "fused")
+    manifest = read_manifest(shipped_repository())
+    assert read_manifest(tmp_path / "fused").fingerprint == manifest.fingerprint
+    regions = cut_lesions(lidc / "ct", list(NODULES.values()), manifest.views.cube_side_mm).regions
+    expected = predict(load_checkpoint("shipped").network, regions)
+    engines = [
+        EmbeddedEngine(folder, manifest) for folder in (shipped_repository(), tmp_path / "fused")
+    ]
+    assert ["fused" in engine.description for engine in engines] == [False, True]
+    for engine in engines:
+        for name, values in expected._asdict().items():
+            np.testing.assert_allclose(
+                getattr(engine.run_regions(regions)[1], name), values, atol=1e-3
+            )
+
+
+def test_an_export_that_differs_from_pytorch_replaces_nothing(
+    four_class_model, tmp_path, monkeypatch
+):
+    shutil.copytree(four_class_model, target := tmp_path / "model")
+    before, checkpoint, write = contents(tmp_path), load_checkpoint(target), repository.write_graph
+
+    def drifting(*arguments):
+        write(*arguments)
+        with torch.no_grad():
+            checkpoint.network.head.bias[0] += 0.05
+
+    monkeypatch.setattr(repository, "write_graph", drifting)
+    with refused("invalid_model", "nothing was replaced"):
+        repository.export(checkpoint, target, [], {})
+    assert contents(tmp_path) == before
+
+
+def test_a_folder_with_other_files_is_not_replaced(cli, four_class_model, tmp_path):
+    (tmp_path / "thesis.tex").write_text("mine")
+    assert "thesis.tex" in cli("export", four_class_model, "-o", tmp_path, status=1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"format_version": 1', '"format_version": 2', "Upgrade"),
+        ('"classes"', '"kinds"', "classes"),
+        ("{", "", "cannot be read"),
+    ],
+)
+def test_a_manifest_that_this_release_cannot_use(four_class_model, tmp_path, old, new, words):
+    (tmp_path / "manifest.json").write_text(
+        (four_class_model / "manifest.json").read_text().replace(old, new)
+    )
+    with refused("invalid_model", words):
+        read_manifest(tmp_path)

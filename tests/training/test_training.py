@@ -1,0 +1,260 @@
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+from PIL import Image
+
+from mvcnet.cutting import cut_lesions
+from mvcnet.views import ViewSpec, cut_views
+from mvcnet_server.process import free_port
+from mvcnet_training import loop
+from mvcnet_training.augment import thickened
+from mvcnet_training.batches import targets_of
+from mvcnet_training.checkpoint import load_checkpoint
+from mvcnet_training.gate import MIN_LESION_SCORE
+from mvcnet_training.gate_training import lesion_scores
+from mvcnet_training.lesions import (
+    Example,
+    limited_to_cubes,
+    load_examples,
+    room_for,
+    with_label_fraction,
+)
+from mvcnet_training.network import Blueprint
+from mvcnet_training.predict import predict
+from mvcnet_training.recipe import load_recipe
+from mvcnet_training.training import draw_up, train
+from tests.support import phantoms
+from tests.support.checks import refused
+
+
+@pytest.fixture(scope="module")
+def recipe(phantom_table):
+    return load_recipe(str(phantom_table.with_name("tiny.toml")))
+
+
+@pytest.fixture(scope="module")
+def examples(phantom_table, recipe):
+    return load_examples(phantom_table, room_for(recipe.views))
+
+
+def weights(network):
+    return torch.cat([value.flatten().float() for value in network.state_dict().values()])
+
+
+def test_a_run_is_seeded_and_resumes_exactly_after_a_kill(recipe, examples, tmp_path, monkeypatch):
+    blueprint = draw_up(recipe, examples)
+    whole = weights(train(blueprint, examples, tmp_path / "whole"))
+    assert not torch.equal(whole, weights(train(blueprint, examples, tmp_path / "whole", seed=1)))
+    steps, rate = [], loop.learning_rate
+
+    def dying(*arguments):
+        steps.append(arguments[1])
+        if len(steps) in (7, 40):  # once in each stage
+            raise KeyboardInterrupt
+        return rate(*arguments)
+
+    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(loop, "learning_rate", dying)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            train(blueprint, examples, tmp_path / "killed")
+    assert torch.equal(whole, weights(train(blueprint, examples, tmp_path / "killed")))
+    assert len(steps) == 12 + 60 + 2
+
+
+def test_other_labels_share_the_pretraining_and_nothing_later(recipe, examples, tmp_path):
+    blueprint = draw_up(recipe, examples)
+    networks = [
+        train(blueprint, e, tmp_path) for e in (examples, with_label_fraction(examples, 0.5, 0))
+    ]
+    assert len(list(tmp_path.iterdir())) == 3 and not torch.equal(*map(weights, networks))
+
+
+def test_two_ranks_train_the_model_that_one_does(phantom_table, tmp_path):
+    # A few steps, before rounding errors have grown; 13 or 14 lesions make the shares uneven.
+    text = (
+        phantom_table.with_name("tiny.toml")
+        .read_text()
+        .replace("epochs = 15", "epochs = 1")
+        .replace("epochs = 3", "epochs = 1")
+    )
+    (recipe := tmp_path / "short.toml").write_text(
+        text.replace("batch_size = 10", "batch_size = 13")
+    )
+    launcher = [
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+        "-m",
+    ]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    for name, before in (("one", []), ("two", launcher)):
+        command = [
+            sys.executable,
+            "-m",
+            *before,
+            "mvcnet",
+            "train",
+            phantom_table,
+            "--recipe",
+            recipe,
+            "-o",
+            tmp_path / name,
+        ]
+        subprocess.run(command, check=True, env=environment)
+    one, two = (
+        dict(load_checkpoint(tmp_path / name).network.named_parameters()) for name in ("one", "two")
+    )
+    assert one["head.weight"].abs().max() > 1e-3
+    torch.testing.assert_close(one, two, atol=1e-4, rtol=1e-3)
+
+
+def test_fine_tuning_the_shipped_model_to_new_classes(cli, phantom_table, tmp_path):
+    (short := tmp_path / "short.toml").write_text(
+        'name = "site"\n[[stages]]\nobjective = "supervised"\nencoders = "frozen"\nepochs = 150\nlearning_rate = 0.05\n'
+    )
+    printed = cli("train", phantom_table, "--init", "shipped", "--recipe", short, "-o", tmp_path)
+    assert (
+        "of 40 points show no lung nodule" in printed
+        and Image.open(tmp_path / "contact-sheet.png").width > 1000
+    )
+    tuned, shipped = load_checkpoint(tmp_path), load_checkpoint("shipped")
+    assert torch.equal(weights(tuned.network.encoders), weights(shipped.network.encoders))
+    assert tuned.gate is None and tuned.network.blueprint.recipe.applicability.diameter_mm is None
+    classes = tuned.network.blueprint.classes
+    fresh = [
+        cut_lesions(
+            phantoms.volume(phantoms.blob(kind, 10, 77)), [phantoms.LESION], lambda _: 40
+        ).regions[0]
+        for kind in classes
+    ]
+    assert predict(tuned.network, fresh).probabilities.argmax(axis=1).tolist() == [0, 1, 2, 3]
+
+
+def test_a_background_gives_a_model_its_own_gate(cli, phantom_table, tmp_path):
+    body = phantoms.volume(phantoms.blob("solid", 10), size=50, spacing=2)
+    sitk.WriteImage(sitk.ConstantPad(body, [4] * 3, [4] * 3, 40), tmp_path / "whole.mha")
+    center = ",".join(map(str, phantoms.CENTER))
+    rows = "".join(
+        f"{patient},{scan},{center},10\n"
+        for patient, scan in (("a", "whole.mha"), ("b", "./whole.mha"))
+    )
+    (tmp_path / "whole.csv").write_text("patient_id,scan,x_mm,y_mm,z_mm,diameter_mm\n" + rows)
+    given = [
+        phantom_table,
+        "--recipe",
+        phantom_table.with_name("tiny.toml"),
+        "--background",
+        tmp_path / "whole.csv",
+        "-o",
+        tmp_path,
+    ]
+    cli("train", *given)
+    trained = load_checkpoint(tmp_path)
+    (region,) = cut_lesions(body, [phantoms.LESION], lambda _: 200).regions
+    points = [region, replace(region, center_lps_mm=region.center_lps_mm + 25)]
+    scores = lesion_scores(trained.gate, trained.network.blueprint.recipe.views, points)
+    assert scores[0] > MIN_LESION_SCORE > scores[1]
+    cli("evaluate", *given, "--folds", 0, "--no-network-baselines")
+    shares = json.loads((tmp_path / "evaluation.json").read_text())["abstention"]
+    assert shares["lesions"]["abstained"] < 0.2 and shares["random_in_body"]["abstained"] > 0.9
+
+
+def test_a_wrong_frame_shows_before_training(cli, real_data, tmp_path):
+    text = (real_data / "whole-scans/nodules.csv").read_text()
+    shares = []
+    for name, table in (
+        ("right", text),
+        ("wrong", text.replace("x_mm,y_mm,z_mm", "x_ras_mm,y_ras_mm,z_ras_mm")),
+    ):
+        (tmp_path / f"{name}.csv").write_text(table)
+        shares.append(
+            cli(
+                "dataset",
+                "table",
+                tmp_path / f"{name}.csv",
+                "--scans",
+                real_data / "whole-scans",
+                "-o",
+                tmp_path / name,
+            )
+        )
+    assert ["frame is probably wrong" in printed for printed in shares] == [False, True]
+
+
+def test_a_label_fraction_hides_ratings_too(examples):
+    rated = [replace(example, numbers={"rating": 3}) for example in examples]
+    kept = with_label_fraction(rated, 0.2, 0)
+    assert Counter(e.label for e in kept) == {
+        None: 32,
+        "solid": 2,
+        "calcified": 2,
+        "shell": 2,
+        "rod": 2,
+    }
+    assert all(bool(e.numbers) == bool(e.label) for e in kept)
+
+
+def test_ratings_give_soft_targets_and_a_contrary_label_overrules_them(examples):
+    region, blueprint = (
+        examples[0].region,
+        Blueprint(recipe=load_recipe("lidc"), classes=("benign", "malignant")),
+    )
+    cases = [(None, 3.0), ("malignant", 3.5), ("benign", 4.5), (None, None)]
+    rated = [
+        Example("", "", region, label, numbers={"malignancy_mean": r} if r else {})
+        for label, r in cases
+    ]
+    np.testing.assert_allclose(
+        targets_of(rated, blueprint)[:, 1], [0.5, 0.881, 0, np.nan], atol=1e-3
+    )
+
+
+def test_a_model_is_limited_to_what_its_cubes_hold(examples):
+    assert limited_to_cubes(ViewSpec(pixels=8, field_mm=30), examples).visible_mm is None
+    wide = ViewSpec(pixels=8, field_mm=64)
+    whole_cubes = [
+        Example(
+            "", "", cut_lesions(phantoms.volume(), [phantoms.LESION], room_for(wide)).regions[0]
+        )
+    ]
+    assert limited_to_cubes(wide, whole_cubes).visible_mm in (47, 48)
+
+
+def test_thicker_slices_keep_the_anatomy_in_place():
+    (region,) = cut_lesions(phantoms.volume(), [phantoms.LESION], lambda _: 50).regions
+    thick = thickened(region, 5, 0.37)
+    assert thick.coarsest_spacing_mm == pytest.approx(5)
+    np.testing.assert_allclose(
+        cut_views(thick, phantoms.SPEC), cut_views(region, phantoms.SPEC), atol=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("solid", "Rod", "Spell it one way"),
+        ("solid", "NA", "Leave the cell empty"),
+        ("patient_id", "person", "patient_id"),
+    ],
+)
+def test_a_table_that_would_train_the_wrong_thing(cli, phantom_table, tmp_path, old, new, words):
+    (tmp_path / "a.csv").write_text(phantom_table.read_text().replace(old, new))
+    assert words in cli(
+        "train", tmp_path / "a.csv", "--scans", phantom_table.parent, "-o", tmp_path, status=1
+    )
+
+
+def test_a_pickle_is_no_checkpoint(tmp_path):
+    torch.save({"weights": torch.zeros(1)}, tmp_path / "model.pt")
+    with refused("invalid_model", "not a checkpoint"):
+        load_checkpoint(tmp_path / "model.pt")
