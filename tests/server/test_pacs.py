@@ -3,8 +3,10 @@
 import io
 import json
 import re
+import ssl
 import threading
 import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -136,15 +138,20 @@ FAULTS = {
 }  # fmt: skip
 
 
+@contextmanager
+def proxying(orthanc, tls=None):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Faulty) as proxy:
+        proxy.orthanc, proxy.authorizations, proxy.handle_error = orthanc, set(), lambda *_: None
+        if tls:
+            proxy.socket = tls.wrap_socket(proxy.socket, server_side=True)
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        yield proxy
+        proxy.shutdown()
+
+
 @pytest.fixture(scope="module")
 def pacs_gateway(running_orthanc, tmp_path_factory):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Faulty) as proxy:
-        proxy.orthanc, proxy.authorizations, proxy.handle_error = (
-            running_orthanc,
-            set(),
-            lambda *_: None,
-        )
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+    with proxying(running_orthanc) as proxy:
         pacs = {
             fault: {
                 "url": f"http://127.0.0.1:{proxy.server_port}/{fault}",
@@ -162,7 +169,6 @@ def pacs_gateway(running_orthanc, tmp_path_factory):
             tmp_path_factory.mktemp("pacs-gateway"), pacs=json.dumps(pacs)
         ) as gateway:
             yield gateway, proxy
-        proxy.shutdown()
 
 
 def test_dicomweb_fetches_only_what_the_lesion_touches_and_stores_one_report(
@@ -237,6 +243,18 @@ def test_each_failure_of_a_pacs_has_its_own_error_and_shows_no_credential(pacs_g
             client.diagnose_in_pacs("main", **uids, annotation_uid="1.2.3")
         with refused("invalid_request", "series_uid"):
             client.diagnose_in_pacs("main", **uids | {"series_uid": "../../x"}, lesions=SOLID)
+
+
+def test_a_pacs_behind_tls_is_trusted_only_with_its_ca_file(orthanc, uids, tmp_path):
+    cert, key = services.certificate(tmp_path)
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(cert, key)
+    with proxying(orthanc, context) as proxy:
+        url = f"https://127.0.0.1:{proxy.server_port}/unspoiled"
+        pacs = json.dumps({"trusted": {"url": url, "ca_file": str(cert)}, "unknown": {"url": url}})
+        with running_gateway(tmp_path, pacs=pacs) as gateway, Client(gateway.url) as client:
+            assert client.diagnose_in_pacs("trusted", **uids, lesions=SOLID).lesions[0].label
+            with refused("pacs_unreachable", "ca_file"):
+                client.diagnose_in_pacs("unknown", **uids, lesions=SOLID)
 
 
 def push(orthanc, *instances):

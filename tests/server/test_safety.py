@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import socket
+import ssl
 import struct
 import subprocess
 import sys
@@ -29,7 +30,7 @@ from tests.support import phantoms
 from tests.support.checks import assert_problem, fields_of, post, refused
 from tests.support.phantoms import LESION, series
 from tests.support.rewriting import recoded, to_bytes, zipped
-from tests.support.services import program, wait_until
+from tests.support.services import certificate, wait_until
 
 FIELDS, FILES = fields_of(LESION), {"scan.zip": zipped(series())}
 REQUEST = httpx.Request(
@@ -310,23 +311,7 @@ def test_pages_of_other_origins_can_neither_call_nor_rebind(gateway, locked):
 
 
 def test_tls(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = [
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=test",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-    ]
-    subprocess.run(
-        [program("openssl"), *request, "-out", cert, "-keyout", key],
-        check=True,
-        capture_output=True,
-    )
+    cert, key = certificate(tmp_path)
 
     async def through_async_client(url):
         async with AsyncClient(url, ca_file=str(cert)) as client:
@@ -339,6 +324,16 @@ def test_tls(tmp_path):
             refused("gateway_unreachable", "CERTIFICATE"),
         ):
             client.model()
+
+
+def test_tls_can_demand_a_client_certificate(tmp_path):
+    cert, key = certificate(tmp_path)
+    anonymous, known = (ssl.create_default_context(cafile=cert) for _ in range(2))
+    known.load_cert_chain(cert, key)
+    with running_gateway(tmp_path, tls_cert=cert, tls_key=key, tls_client_ca=cert) as gateway:
+        assert httpx.get(f"{gateway.url}/v1/model", verify=known).is_success
+        with pytest.raises(httpx.TransportError):
+            httpx.get(f"{gateway.url}/v1/model", verify=anonymous)
 
 
 def test_logs_metrics_and_errors_hold_no_patient_data(tmp_path):

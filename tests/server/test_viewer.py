@@ -10,7 +10,9 @@ import pytest
 from playwright.sync_api import expect
 
 from mvcnet.schema import Diagnosis, Lesion
+from mvcnet_client import Client
 from mvcnet_server.process import running_gateway
+from mvcnet_server.synthetic import NODULES, chest_series
 from tests.support import services
 from tests.support.checks import SOLID
 from tests.support.viewer import axial, drag, on_screen, open_page, wait_for_scan
@@ -34,7 +36,14 @@ def test_dragging_across_the_real_nodule_gives_its_centre_and_the_apis_result(
     browser, gateway, client, lidc, tmp_path
 ):
     page = open_page(browser, gateway.url)
-    page.locator("#folder").set_input_files(lidc / "ct")
+    dropping = {
+        "x": 400,
+        "y": 400,
+        "data": {"items": [], "files": [str(lidc / "ct")], "dragOperationsMask": 1},
+    }
+    devtools = page.context.new_cdp_session(page)
+    for kind in ("dragEnter", "dragOver", "drop"):
+        devtools.send("Input.dispatchDragEvent", {"type": kind, **dropping})
     wait_for_scan(page)
     for _ in range(4):
         page.keyboard.press("ArrowUp")
@@ -65,6 +74,12 @@ def test_dragging_across_the_real_nodule_gives_its_centre_and_the_apis_result(
     assert (shown.probabilities, shown.similar) == (direct.probabilities, direct.similar)
     expect(page.locator("#result")).to_contain_text(direct.similar[0].id)
     assert pydicom.dcmread(downloaded(page, "DICOM report")).PatientID == "LIDC-IDRI-0003"
+
+    page.locator("#window").select_option(label="Soft tissue")
+    assert axial(page).evaluate(brightness, [x + 30 * scale - box["x"], y - box["y"] + 5]) == 0
+    axial(page).press("+")
+    left, right = (on_screen(page, (at, 0, 0))[0] for at in (0, 0.820312))
+    assert right - left == pytest.approx(1.4 * scale, rel=0.01)
 
     subprocess.run(
         [sys.executable, "-m", "zipfile", "-c", tmp_path / "scan.zip", lidc / "ct"], check=True
@@ -121,6 +136,19 @@ def test_the_sample_typed_lesions_errors_and_the_library_with_a_key(browser, tmp
         page.get_by_role("button", name="Delete scan").click()
         expect(page.get_by_text("Drop a CT scan here")).to_be_visible()
         assert not list(tmp_path.glob("data/scratch/*/scans/*")) and page.faults == []
+
+
+def test_a_neighbour_from_the_site_is_shown_with_its_picture(browser, tmp_path):
+    images = chest_series()
+    for image in images:
+        image.SeriesInstanceUID = "1.2.3"
+    with running_gateway(tmp_path) as gateway, Client(gateway.url) as client:
+        client.add_lesions(images, NODULES[0], label=HOSTILE)
+        page = open_page(browser, gateway.url)
+        page.get_by_role("button", name="Synthetic sample").click()
+        expect(page.locator("#result tr").nth(1)).to_contain_text(HOSTILE)
+        page.wait_for_function("() => document.querySelector('.thumbnail').naturalWidth > 0")
+        assert (page.title(), page.faults) == ("mvcnet", [])
 
 
 def test_choosing_a_series_and_dropping_what_is_no_scan(browser, gateway, real_data):

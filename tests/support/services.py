@@ -40,6 +40,24 @@ def program(name, *patterns):
     return found
 
 
+def certificate(folder):
+    """A self-signed certificate for loopback, and its key."""
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    command = [
+        program("openssl"),
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=test",
+    ]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    return cert, key
+
+
 class Server:
     """It can be stopped and started again on the same ports."""
 
