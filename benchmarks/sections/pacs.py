@@ -49,12 +49,16 @@ def run(folder: Path) -> None:
 
         contenders = {
             "fetch all, then crop-first": fetch_and_crop,
+            "Orthanc's metadata alone": lambda: orthanc.api.get(
+                "/dicom-web/studies/{study_uid}/series/{series_uid}/metadata".format(**uids),
+                headers={"Accept-Encoding": "identity"},
+            ),
             "mvcnet": lambda: client.diagnose_in_pacs("main", **uids, lesions=lesion),
             "mvcnet, storing the report": lambda: client.diagnose_in_pacs(
                 "main", **uids, lesions=lesion, store_report=True
             ),
         }
-        compare("DICOMweb", contenders, rounds=7)
+        compare("DICOMweb", contenders, rounds=15)
 
         mark = pydicom.dcmread(
             io.BytesIO(client.diagnose(scan, lesion, include=["report"]).reports[0].to_bytes())

@@ -17,6 +17,7 @@ AIR_HU = -1024.0
 DENSEST_HU = 32767.0
 SCAN_HASH_BYTES = 16
 _ALIGNED_PIXELS = 1e-4
+_POINTS_AT_ONCE = 1 << 14  # so that the work stays in the processor's cache
 
 
 def hash_scan(identity: str) -> bytes:
@@ -65,6 +66,12 @@ class Region:
         Bilinear in the two nearest slices, and linear between them. Beyond the outer face of the
         last voxel is air.
         """
+        starts = range(0, offsets_lps_mm.shape[1], _POINTS_AT_ONCE)
+        return np.concatenate(
+            [self._sample(offsets_lps_mm[:, at : at + _POINTS_AT_ONCE]) for at in starts]
+        )
+
+    def _sample(self, offsets_lps_mm: Array) -> Array:
         grid = self.grid
         slices, rows, columns = grid.shape
         to_grid = np.vstack([grid.normal, grid.lps_to_pixel.T]).astype(np.float32)

@@ -17,7 +17,7 @@ from mvcnet_server.scratch import locked
 Plane = Literal["axial", "coronal", "sagittal"]
 
 _MOST_PIXELS = 768
-_VOXELS_AT_ONCE, _POINTS_AT_ONCE = 1 << 24, 1 << 14
+_VOXELS_AT_ONCE = 1 << 24
 # Differences between neighbouring voxels must fit in 16 bits.
 _DENSEST_HU = 30_000
 
@@ -64,9 +64,7 @@ def cut_slice(
         for axis in (across, down)
     )
     offsets = (rows[:, :, None] + columns[:, None, :]).reshape(3, -1)
-    # In pieces that stay in the processor's cache.
-    pieces = np.array_split(offsets, math.ceil(offsets.shape[1] / _POINTS_AT_ONCE), axis=1)
-    values = np.concatenate([whole.sample(piece) for piece in pieces])
+    values = whole.sample(offsets)
     return np.asarray(values.round().astype("<i2").reshape(rows.shape[1], columns.shape[1]))
 
 

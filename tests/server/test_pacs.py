@@ -26,7 +26,9 @@ NODE_PORT = free_port()
 @pytest.fixture(scope="module")
 def running_orthanc(lidc, tmp_path_factory):
     modalities = {"node": ["MVCNET", "127.0.0.1", NODE_PORT]}
-    with services.orthanc(tmp_path_factory.mktemp("orthanc"), DicomModalities=modalities) as server:
+    with services.orthanc(
+        tmp_path_factory.mktemp("orthanc"), "--verbose", DicomModalities=modalities
+    ) as server:
         server.ids = {}
         for path in (*(lidc / "ct").iterdir(), *lidc.glob("s[er]*/*.dcm")):
             server.ids[path.name[:7]] = server.api.post(

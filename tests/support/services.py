@@ -172,7 +172,7 @@ def postgres():
             yield server
 
 
-def orthanc(folder, **settings):
+def orthanc(folder, *flags, **settings):
     binary = program("Orthanc", "/usr/sbin/Orthanc")
     if any(stats.isup for name, stats in psutil.net_if_stats().items() if name != "lo"):
         raise Missing(
@@ -194,7 +194,7 @@ def orthanc(folder, **settings):
     api = httpx.Client(
         base_url=f"http://127.0.0.1:{http}", auth=("reader", "orthanc-secret"), timeout=120
     )
-    command = [binary, "--verbose", folder / "orthanc.json"]
+    command = [binary, *flags, folder / "orthanc.json"]
     server = Server(command, lambda: api.get("/system").is_success, folder / "orthanc.log")
     server.api, server.dicom_port, server.log = api, dicom, folder / "orthanc.log"
     server.pacs = {

@@ -50,7 +50,8 @@ def weights(network):
 
 
 def test_a_run_is_seeded_and_resumes_exactly_after_a_kill(recipe, examples, tmp_path, monkeypatch):
-    blueprint = draw_up(recipe, examples)
+    stages = recipe.stages[0], recipe.stages[1].model_copy(update={"optimizer": "adamw"})
+    blueprint = draw_up(recipe.model_copy(update={"stages": stages}), examples)
     whole = weights(train(blueprint, examples, tmp_path / "whole"))
     assert not torch.equal(whole, weights(train(blueprint, examples, tmp_path / "whole", seed=1)))
     steps, rate = [], loop.learning_rate

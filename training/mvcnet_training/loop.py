@@ -70,6 +70,7 @@ def run_stage(
     device = ranks.device()
     torch.manual_seed(np.random.default_rng(seed).integers(2**31))
     objective = _Objective(network, stage, torch.from_numpy(targets).to(device)).to(device)
+    _lay_out(network, torch.channels_last)
     optimizer = _optimizer(objective, stage)
     batches = Batches(examples, network.blueprint, stage, seed)
     steps = range(_restore(state, objective, optimizer), len(batches))
@@ -104,8 +105,14 @@ def run_stage(
                 _save(state, objective, optimizer, step + 1)
                 # The paper's network saves a gigabyte, so it waits longer.
                 save_due = now + SAVE_EVERY_SECONDS * max(1, time.monotonic() - now)
+    _lay_out(network, torch.contiguous_format)
     if stage.encoders == "tied":
         network.copy_first_view()
+
+
+def _lay_out(network: MVCNet, layout: torch.memory_format) -> None:
+    """Convolutions train twice as fast with their channels last; files need the usual order."""
+    network.encoders.to(memory_format=layout)  # type: ignore[call-overload]
 
 
 _Inputs = tuple[Tensor, Tensor, list[int], Tensor]
@@ -186,6 +193,14 @@ def _restore(path: Path, objective: nn.Module, optimizer: torch.optim.Optimizer)
         part, name = key.split("/")
         parts.setdefault(part, {})[name] = value
     objective.load_state_dict(parts.pop("weights"))
-    state = {int(index): values for index, values in parts.items()}
+    # The fused optimizer needs its state laid out as the weights are.
+    weights = list(objective.parameters())
+    state = {
+        int(index): {
+            name: torch.empty_like(weights[int(index)]).copy_(value) if value.ndim else value
+            for name, value in values.items()
+        }
+        for index, values in parts.items()
+    }
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
     return step

@@ -51,8 +51,6 @@ class Encoder(nn.Module):
 
     def forward(self, view_hu: Tensor) -> Tensor:
         windowed = ((view_hu[:, None, self.inner, self.inner] - self.low) / self.width).clamp(0, 1)
-        if not torch.compiler.is_exporting():
-            windowed = windowed.contiguous(memory_format=torch.channels_last)
         features: Tensor = self.layers(windowed)
         return features.flatten(1)
 

@@ -1,8 +1,10 @@
 """Exact search over reference and site lesions, on a flat FAISS index."""
 
 import hashlib
+import operator
 import threading
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +24,7 @@ _COLUMNS: dict[str, Any] = {
     "key": np.int64,
     "id": "S32",
     "label": np.int32,
-    "diameter_mm": np.float64,
+    "diameter_mm": np.float32,
     "scan": np.int64,
     "patient": np.int64,
     "is_live": np.bool_,
@@ -104,43 +106,56 @@ class SearchIndex:
 
     def similar(self, vector: Array, scan_hash: bytes, options: Options) -> list[SimilarLesion]:
         count, query = options.similar, vector[None]
-        is_filtered = any((
-            options.similar_label, options.similar_min_diameter_mm, options.similar_max_diameter_mm,
-            options.similar_source == "reference",
-        ))  # fmt: skip
         with self._lock:
             if not (total := self._index.ntotal):
                 return []
-            if not is_filtered:
-                # Few rows are excluded, so the best few nearly always hold enough that are not.
-                wanted = min(total, count + _SPARE_CANDIDATES)
-                (scores,), (rows,) = (self._on_gpu or self._index).search(query, wanted)
-                allowed = self._allowed(rows, scan_hash, options)
-                if allowed.sum() >= count or wanted == total:
-                    return self._describe(rows[allowed][:count], scores[allowed])
-            bitmap = np.packbits(self._allowed(slice(total), scan_hash, options), bitorder="little")
-            selector = faiss.IDSelectorBitmap(bitmap)
-            (scores,), (rows,) = self._index.search(
+            # Few rows are dead or the query's own, so the best few nearly always suffice.
+            matching, wanted = self._matching(total, options), min(total, count + _SPARE_CANDIDATES)
+            scores, rows = self._search(query, wanted, matching)
+            others = self._others(rows, scan_hash, options)
+            if others.sum() >= count or len(rows) < wanted or wanted == total:
+                return self._describe(rows[others][:count], scores[others])
+            others = self._others(slice(total), scan_hash, options)
+            scores, rows = self._search(
+                query, count, others if matching is None else others & matching
+            )
+            return self._describe(rows, scores)
+
+    def _search(self, query: Array, count: int, mask: Array | None) -> tuple[Array, Array]:
+        if mask is None:
+            scores, rows = (self._on_gpu or self._index).search(query, count)
+        else:
+            selector = faiss.IDSelectorBitmap(np.packbits(mask, bitorder="little"))
+            scores, rows = self._index.search(
                 query, count, params=faiss.SearchParameters(sel=selector)
             )
-            return self._describe(rows[rows >= 0], scores)
+        return scores[rows >= 0], rows[rows >= 0]
 
-    def _allowed(self, rows: Array | slice, scan_hash: bytes, options: Options) -> Array:
-        def column(name: str) -> Array:
-            return self._columns[name][rows]
-
-        allowed: Array = column("is_live") & (column("scan") != _numbers([scan_hash])[0])
-        if options.patient_key:
-            allowed &= column("patient") != _patient_numbers([options.patient_key])[0]
+    def _matching(self, total: int, options: Options) -> Array | None:
+        """The rows that pass the caller's filters; None if there is no filter."""
+        labels, keys, diameters = (
+            self._columns[n][:total] for n in ("label", "key", "diameter_mm")
+        )
+        masks = []
         if options.similar_label:
-            allowed &= column("label") == self._label_codes.get(options.similar_label, -1)
+            masks.append(labels == self._label_codes.get(options.similar_label, -1))
         if options.similar_source:
-            allowed &= (column("key") < 0) == (options.similar_source == "reference")
+            masks.append(keys < 0 if options.similar_source == "reference" else keys > 0)
         if options.similar_min_diameter_mm:
-            allowed &= column("diameter_mm") >= options.similar_min_diameter_mm
+            masks.append(diameters >= options.similar_min_diameter_mm)
         if options.similar_max_diameter_mm:
-            allowed &= column("diameter_mm") <= options.similar_max_diameter_mm
-        return allowed
+            masks.append(diameters <= options.similar_max_diameter_mm)
+        return reduce(operator.iand, masks) if masks else None
+
+    def _others(self, rows: Array | slice, scan_hash: bytes, options: Options) -> Array:
+        """Which rows are live, and neither of the query's scan nor of its patient."""
+        columns = self._columns
+        others: Array = columns["is_live"][rows] & (
+            columns["scan"][rows] != _numbers([scan_hash])[0]
+        )
+        if options.patient_key:
+            others &= columns["patient"][rows] != _patient_numbers([options.patient_key])[0]
+        return others
 
     def _describe(self, rows: Array, scores: Array) -> list[SimilarLesion]:
         found = []
@@ -152,7 +167,7 @@ class SearchIndex:
                     id=reference.id if reference else site_id,
                     similarity=min(1.0, float(score)),
                     label=self._labels[self._columns["label"][row]],
-                    diameter_mm=self._columns["diameter_mm"][row],
+                    diameter_mm=round(float(self._columns["diameter_mm"][row]), 4),
                     rating=reference.rating if reference else None,
                     source="reference" if reference else "site",
                     picture=None if reference else picture_address(site_id),
