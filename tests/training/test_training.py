@@ -16,7 +16,7 @@ from mvcnet.views import ViewSpec, cut_views
 from mvcnet_server.process import free_port
 from mvcnet_training import loop
 from mvcnet_training.augment import thickened
-from mvcnet_training.batches import targets_of
+from mvcnet_training.batches import Batches, targets_of
 from mvcnet_training.checkpoint import load_checkpoint
 from mvcnet_training.gate import MIN_LESION_SCORE
 from mvcnet_training.gate_training import lesion_scores
@@ -29,7 +29,7 @@ from mvcnet_training.lesions import (
 )
 from mvcnet_training.network import Blueprint
 from mvcnet_training.predict import predict
-from mvcnet_training.recipe import load_recipe
+from mvcnet_training.recipe import Augmentation, load_recipe
 from mvcnet_training.training import draw_up, train
 from tests.support import phantoms
 from tests.support.checks import refused
@@ -69,6 +69,22 @@ def test_a_run_is_seeded_and_resumes_exactly_after_a_kill(recipe, examples, tmp_
             train(blueprint, examples, tmp_path / "killed")
     assert torch.equal(whole, weights(train(blueprint, examples, tmp_path / "killed")))
     assert len(steps) == 12 + 60 + 2
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"views_per_step": 2}, {"augmentation": Augmentation(turn=True)}]
+)
+def test_a_batch_does_not_depend_on_the_batches_before_it(recipe, examples, change):
+    plain = recipe.stages[0].model_copy(
+        update={"augmentation": Augmentation(), "views_per_step": None}
+    )
+    used, fresh = (
+        Batches(examples, draw_up(recipe, examples), plain.model_copy(update=change), [0])
+        for _ in range(2)
+    )
+    for step in range(used.per_epoch):
+        used[step]
+    assert np.array_equal(used[used.per_epoch].views_hu, fresh[used.per_epoch].views_hu)
 
 
 def test_other_labels_share_the_pretraining_and_nothing_later(recipe, examples, tmp_path):

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from mvcnet.grid import Array
+from mvcnet.views import ViewSpec
 from mvcnet_training import ranks
 from mvcnet_training.augment import augmented_views
 from mvcnet_training.lesions import Example
 from mvcnet_training.network import Blueprint
-from mvcnet_training.recipe import Stage
+from mvcnet_training.recipe import Augmentation, Stage
+
+_KEPT_BYTES = 2 << 30  # of views that are the same in every epoch
 
 
 class Batch(NamedTuple):
@@ -27,6 +30,7 @@ class Batches(Dataset[Batch]):
     ) -> None:
         self._examples, self._stage, self._seed = examples, stage, list(seed)
         self._spec = blueprint.recipe.views
+        self._kept: dict[int, tuple[Array, float]] = {}
         self.per_epoch = max(1, round(len(examples) / stage.batch_size))
 
     def __len__(self) -> int:
@@ -42,17 +46,20 @@ class Batches(Dataset[Batch]):
         shuffled = np.random.default_rng([*self._seed, 1, index]).permutation(len(names))
         views = sorted(shuffled[: self._stage.views_per_step].tolist())
         spec = self._spec.model_copy(update={"names": tuple(names[view] for view in views)})
-        cut = [
-            augmented_views(
-                self._examples[member].region,
-                spec,
-                self._stage.augmentation,
-                np.random.default_rng([*self._seed, 2, index, member]),
-            )
-            for member in members[ranks.rank() :: ranks.count()]
-        ]
-        views_hu, diameters_mm = zip(*cut, strict=True)
+        share = members[ranks.rank() :: ranks.count()]
+        views_hu, diameters_mm = zip(*(self._cut(m, spec, index) for m in share), strict=True)
         return Batch(members, views, np.stack(views_hu), np.array(diameters_mm, np.float32))
+
+    def _cut(self, member: int, spec: ViewSpec, step: int) -> tuple[Array, float]:
+        if member in self._kept:
+            return self._kept[member]
+        how, rng = self._stage.augmentation, np.random.default_rng([*self._seed, 2, step, member])
+        cut = augmented_views(self._examples[member].region, spec, how, rng)
+        is_constant = how == Augmentation() and spec == self._spec
+        # Workers cut while the GPU computes, and each would keep its own copy.
+        if is_constant and not get_worker_info() and len(self._kept) * cut[0].nbytes < _KEPT_BYTES:
+            self._kept[member] = cut
+        return cut
 
 
 def targets_of(examples: Sequence[Example], blueprint: Blueprint) -> Array:

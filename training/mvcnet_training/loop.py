@@ -160,7 +160,9 @@ def _mixed_precision(device: torch.device, stage: Stage) -> torch.autocast:
 def _optimizer(objective: _Objective, stage: Stage) -> torch.optim.Optimizer:
     parameters = list(objective.parameters())
     if stage.optimizer == "sgd":
-        return torch.optim.SGD(parameters, momentum=_SGD_MOMENTUM, weight_decay=stage.weight_decay)
+        return torch.optim.SGD(
+            parameters, momentum=_SGD_MOMENTUM, weight_decay=stage.weight_decay, fused=True
+        )
     return torch.optim.AdamW(parameters, weight_decay=stage.weight_decay, fused=True)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mvcnet_training.fourier import Convolution
 from mvcnet_training.ranks import BatchNorm
 from mvcnet_training.recipe import Architecture, Part, Recipe
 
@@ -41,7 +42,7 @@ class Encoder(nn.Module):
         channels = len(architecture.hu_windows)
         for block in architecture.blocks:
             shape = block.kernel, block.stride, block.padding
-            self.layers.append(nn.Conv2d(channels, block.channels, *shape, bias=False))
+            self.layers.append(Convolution(channels, block.channels, *shape, bias=False))
             # Pooling before the ReLU gives the same result from a quarter of the values.
             pooling = [nn.MaxPool2d(3, 2)] if block.pool else []
             self.layers.extend(
