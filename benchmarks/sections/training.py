@@ -14,7 +14,7 @@ from mvcnet_training.loss import contrastive_loss
 from mvcnet_training.network import Blueprint, MVCNet, projector
 from mvcnet_training.recipe import load_recipe
 
-_STEPS = 4
+_STEPS = 8  # enough that building the projectors is a small part
 
 
 def run(folder: Path) -> None:
