@@ -18,6 +18,7 @@ from mvcnet_server.settings import Pacs
 PARALLEL_REQUESTS = 6
 _AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
 _SERIES_UID = "0020000E"
+_CUT_SHORT = "sent a reply that is cut short. Try again"
 
 
 class DicomWeb:
@@ -57,11 +58,16 @@ class DicomWeb:
         """The bytes as stored; dicomweb-client would give only a parsed dataset."""
         uids = (quote(uid, safe="") for uid in (study_uid, series_uid, sop_instance_uid))
         url = self._client.base_url + "/studies/{}/series/{}/instances/{}".format(*uids)
-        with self._translating():
-            reply = self._session.get(
-                url, headers={"Accept": _AS_STORED}, timeout=self._timeout_seconds
-            )
-            body, boundary = reply.content, _boundary(reply)
+        with (
+            self._translating(),
+            self._session.get(
+                url, headers={"Accept": _AS_STORED}, timeout=self._timeout_seconds, stream=True
+            ) as reply,
+        ):
+            # `reply.content` would read 10 KiB at a time.
+            body, boundary = b"".join(reply.iter_content(1 << 20)), _boundary(reply)
+            if boundary + b"--" not in body[-512:]:
+                raise self._error("pacs_partial_reply", _CUT_SHORT)
             start = body.index(b"\r\n\r\n", body.index(boundary)) + 4
             return in_memory(sop_instance_uid, body[start : body.rindex(b"\r\n" + boundary)])
 
@@ -91,7 +97,6 @@ class DicomWeb:
 
     def _check(self, response: requests.Response, **_: Any) -> None:
         status, is_store = response.status_code, response.request.method == "POST"
-        is_multipart = response.headers.get("Content-Type", "").lower().startswith("multipart/")
         if status in (401, 403):
             raise self._error(
                 "pacs_refused", f"refused the gateway (HTTP {status}). Check its credentials"
@@ -116,8 +121,6 @@ class DicomWeb:
             raise self._error(
                 "pacs_paged_reply", "gave only a first page. Raise its limit on results"
             )
-        if is_multipart and _boundary(response) + b"--" not in response.content[-512:]:
-            raise self._error("pacs_partial_reply", "sent a reply that is cut short. Try again")
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
@@ -128,9 +131,7 @@ class DicomWeb:
                 "pacs_unreachable", "has a certificate that is not trusted. Set its ca_file"
             ) from None
         except requests.exceptions.ChunkedEncodingError:
-            raise self._error(
-                "pacs_partial_reply", "sent a reply that is cut short. Try again"
-            ) from None
+            raise self._error("pacs_partial_reply", _CUT_SHORT) from None
         except (requests.ConnectionError, requests.Timeout) as error:
             # A time-out within a body arrives as a ConnectionError.
             if isinstance(error, requests.Timeout) or "timed out" in str(error):

@@ -12,7 +12,9 @@ from pynetdicom import AE, Association, build_context, build_role, evt, sop_clas
 
 from mvcnet.errors import refusal
 from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
+from mvcnet.scan import dicom_elements as tags
 from mvcnet.scan.codecs import COMPRESSED_SYNTAXES
+from mvcnet.scan.files import in_memory
 from mvcnet_server.pacs.node_config import NodeConfig
 from mvcnet_server.telemetry import log
 
@@ -73,9 +75,9 @@ class Dimse:
         event.assoc.kill()
 
     def _store(self, event: evt.Event) -> int:
-        data, dataset, wanted = event.encoded_dataset(), event.dataset, self._wanted
+        data, wanted = event.encoded_dataset(), self._wanted
         is_mark = event.request.AffectedSOPClassUID in _MARKS
-        is_wanted = wanted is not None and dataset.get("SeriesInstanceUID") == wanted[0]
+        is_wanted = wanted is not None and _series_uid(data) == wanted[0]
         if wanted and is_wanted:
             (wanted[1] / f"{next(self._names)}.dcm").write_bytes(data)
         # The node's own retrievals trigger nothing.
@@ -87,7 +89,7 @@ class Dimse:
         if is_mark and not was_asked_for:
             if len(data) > MAX_ANNOTATION_BYTES:
                 return _OUT_OF_RESOURCES
-            self._accept_mark(dataset, data)
+            self._accept_mark(event.dataset, data)
         # Saying that an image was stored, and dropping it, could lose it.
         return _SUCCESS if is_mark or is_wanted else _NOT_AUTHORIZED
 
@@ -158,6 +160,11 @@ class Dimse:
             ) from error
         finally:
             association.release()
+
+
+def _series_uid(data: bytes) -> str:
+    header = tags.read_elements(in_memory("instance", data), before=tags.SERIES_UID + 1)
+    return tags.text(header.values.get(tags.SERIES_UID)) if header else ""
 
 
 def _status(reply: Dataset) -> str:

@@ -42,7 +42,8 @@ def run(config: NodeConfig) -> None:
                     with tempfile.TemporaryDirectory(dir=scratch) as folder:
                         node.attempt(job, Path(folder))
                 else:
-                    stop.wait(_POLL_SECONDS)
+                    node.mark_arrived.wait(_POLL_SECONDS)
+                    node.mark_arrived.clear()
 
 
 def list_jobs(config: NodeConfig) -> None:
@@ -61,6 +62,7 @@ class _Node:
     def __init__(self, config: NodeConfig, client: Client) -> None:
         self._config, self._client = config, client
         self.jobs = Jobs(config.data_dir)
+        self.mark_arrived = threading.Event()
         self.dimse = Dimse(config, self._accept)
 
     def _accept(self, mark: Dataset, data: bytes) -> None:
@@ -68,6 +70,7 @@ class _Node:
             delay = self._config.settle_seconds if mark.SOPClassUID in SEGMENTATIONS else 0
             self.jobs.accept(str(mark.SOPInstanceUID), data, _segmentation_series(mark), delay)
             log("mark accepted")
+            self.mark_arrived.set()
 
     def attempt(self, job: Job, folder: Path) -> None:
         config = self._config
