@@ -12,7 +12,7 @@ from mvcnet_training import ranks
 from mvcnet_training.augment import augmented_views
 from mvcnet_training.lesions import Example
 from mvcnet_training.network import Blueprint
-from mvcnet_training.recipe import Augmentation, Stage
+from mvcnet_training.recipe import Stage
 
 _KEPT_BYTES = 2 << 30  # of views that are the same in every epoch
 
@@ -55,7 +55,7 @@ class Batches(Dataset[Batch]):
             return self._kept[member]
         how, rng = self._stage.augmentation, np.random.default_rng([*self._seed, 2, step, member])
         cut = augmented_views(self._examples[member].region, spec, how, rng)
-        is_constant = how == Augmentation() and spec == self._spec
+        is_constant = not self._stage.is_augmented and spec == self._spec
         # Workers cut while the GPU computes, and each would keep its own copy.
         if is_constant and not get_worker_info() and len(self._kept) * cut[0].nbytes < _KEPT_BYTES:
             self._kept[member] = cut

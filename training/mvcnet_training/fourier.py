@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-# Outside these, the transforms cost more than the products save, or the spectra take gigabytes.
+# A cautious range: the gain falls with the batch and channels, and spectra grow with the maps.
 _MIN_BATCH, _MAX_SIZE, _CHANNELS = 32, 32, range(48, 257)
 
 
@@ -54,7 +54,7 @@ _Pair = tuple[Tensor, Tensor]
 
 @cache
 def _transforms(size: int, kernel: int) -> tuple[_Pair, _Pair, _Pair]:
-    """The transforms as real matrices: at these sizes, products are quicker than torch.fft."""
+    """The transforms as real matrices, which leave the values laid out for the next product."""
     period = (size + kernel // 2) | 1  # long enough that only zeros wrap around
     kept = period // 2 + 1  # real values need half of one axis's frequencies
 

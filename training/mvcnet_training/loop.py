@@ -22,7 +22,7 @@ from mvcnet_training.lesions import Example
 from mvcnet_training.loss import contrastive_loss, supervised_loss
 from mvcnet_training.network import MVCNet, projector
 from mvcnet_training.predict import predict
-from mvcnet_training.recipe import Augmentation, Stage
+from mvcnet_training.recipe import Stage
 
 SAVE_EVERY_SECONDS = 30.0
 _SGD_MOMENTUM = 0.9
@@ -76,7 +76,7 @@ def run_stage(
     steps = range(_restore(state, objective, optimizer), len(batches))
     frozen = stage.encoders == "frozen"
     # Frozen encoders give the same embeddings in every epoch.
-    is_constant = frozen and stage.augmentation == Augmentation()
+    is_constant = frozen and not stage.is_augmented
     feed = (_embedded_once if is_constant else _embedded_anew)(objective, examples, batches, steps)
     save_due = time.monotonic() + SAVE_EVERY_SECONDS
     bar = tqdm(

@@ -71,6 +71,10 @@ class Stage(Part):
     # It changes only rounding, so a run may resume on hardware that sets it otherwise.
     mixed_precision: bool = Field(default=True, repr=False)
 
+    @property
+    def is_augmented(self) -> bool:
+        return self.augmentation != Augmentation()
+
 
 class Rating(Part):
     """A column that grades two classes, for unlabelled lesions too."""
