@@ -15,8 +15,8 @@ from mvcnet.scan import ScanSource
 from mvcnet.scan.opening import scan_files
 from mvcnet.schema import Lesion
 from mvcnet_client.form import Form
-from mvcnet_server import synthetic
-from mvcnet_server.process import free_port
+from mvcnet_server.demo import synthetic
+from mvcnet_server.demo.process import free_port
 from tests.support.checks import SOLID
 from tests.support.phantoms import save
 from tests.support.services import Server

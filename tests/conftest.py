@@ -9,8 +9,8 @@ from hypothesis import settings
 from mvcnet.cli import main
 from mvcnet.tables import write_table
 from mvcnet_client import Client
-from mvcnet_server.process import running_gateway
-from mvcnet_server.synthetic import chest_zip
+from mvcnet_server.demo.process import running_gateway
+from mvcnet_server.demo.synthetic import chest_zip
 from tests.support import phantoms
 from tests.support.services import Missing
 

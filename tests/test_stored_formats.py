@@ -7,10 +7,10 @@ import pytest
 
 from mvcnet.schema import Options
 from mvcnet_client import Client
+from mvcnet_server.demo.process import running_gateway
 from mvcnet_server.pacs.jobs import Jobs
-from mvcnet_server.process import running_gateway
-from mvcnet_training.checkpoint import load_checkpoint
-from mvcnet_training.predict import predict
+from mvcnet_training.networks.checkpoint import load_checkpoint
+from mvcnet_training.networks.predict import predict
 from tests.support.services import wait_until
 
 STORED = Path(__file__).with_name("stored")

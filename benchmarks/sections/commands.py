@@ -12,7 +12,7 @@ import psutil
 from benchmarks.setting import scan_and_lesion
 from benchmarks.timing import compare
 from mvcnet.tables import write_table
-from mvcnet_server.process import running_gateway
+from mvcnet_server.demo.process import running_gateway
 
 _CROP_FIRST = "import sys, pathlib; from benchmarks.baselines import *\nfor _ in range({}): diagnose(read(pathlib.Path(sys.argv[1])), [{}])"
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from benchmarks import baselines
 from benchmarks.setting import baseline_server, prebuilt, scan_and_lesion, upload_form
 from benchmarks.timing import compare
-from mvcnet.cutting import cut_lesions
+from mvcnet.pipeline import cut_lesions
 from mvcnet.scan.files import in_memory
 from mvcnet_client import Client
-from mvcnet_server.process import running_gateway
+from mvcnet_server.demo.process import running_gateway
 from tests.support.rewriting import zipped
 
 

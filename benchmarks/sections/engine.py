@@ -11,17 +11,16 @@ import torch
 from benchmarks.baselines import NETWORK
 from benchmarks.setting import prebuilt, scan_and_lesion
 from benchmarks.timing import compare
-from mvcnet.cutting import cut_lesions
-from mvcnet.engine import EmbeddedEngine
-from mvcnet.manifest import read_manifest, shipped_repository
-from mvcnet.views import cut_views
+from mvcnet.geometry import cut_views
+from mvcnet.model import EmbeddedEngine, read_manifest, shipped_repository
+from mvcnet.pipeline import cut_lesions
 from mvcnet_client import Client
 from mvcnet_client.form import Form, region_files
 from mvcnet_export.repository import export
-from mvcnet_server.process import running_gateway
-from mvcnet_training.checkpoint import Checkpoint
-from mvcnet_training.network import Blueprint, MVCNet
-from mvcnet_training.recipe import load_recipe
+from mvcnet_server.demo.process import running_gateway
+from mvcnet_training.networks.checkpoint import Checkpoint
+from mvcnet_training.networks.classifier import Blueprint, MVCNet
+from mvcnet_training.recipes.recipe import load_recipe
 
 _SECONDS = 5
 

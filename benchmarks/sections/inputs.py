@@ -16,7 +16,7 @@ from benchmarks.setting import baseline_server, prebuilt, scan_and_lesion, uploa
 from benchmarks.timing import compare
 from mvcnet.schema import Lesion
 from mvcnet_client import Client
-from mvcnet_server.process import running_gateway
+from mvcnet_server.demo.process import running_gateway
 from tests.support.phantoms import save
 from tests.support.rewriting import multi_frame, read_all, recoded, zipped
 

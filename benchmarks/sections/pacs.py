@@ -13,7 +13,7 @@ from benchmarks import baselines
 from benchmarks.setting import scan_and_lesion
 from benchmarks.timing import compare
 from mvcnet_client import Client
-from mvcnet_server.process import free_port, running_gateway
+from mvcnet_server.demo.process import free_port, running_gateway
 from tests.support import services
 from tests.support.rewriting import to_bytes
 

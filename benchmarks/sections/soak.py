@@ -17,11 +17,11 @@ from pydicom import uid
 
 from benchmarks import baselines
 from benchmarks.setting import scan_and_lesion, upload_form
-from mvcnet.cutting import cut_lesions
+from mvcnet.pipeline import cut_lesions
 from mvcnet.scan.files import in_memory
 from mvcnet.schema import Lesion
 from mvcnet_client.form import Form, region_files
-from mvcnet_server.process import running_gateway
+from mvcnet_server.demo.process import running_gateway
 from tests.support.rewriting import read_all, recoded, to_bytes, zipped
 
 _CLIENTS = 16

@@ -7,12 +7,12 @@ import torch
 from benchmarks.baselines import PaperNetwork
 from benchmarks.setting import scan_and_lesion
 from benchmarks.timing import compare
-from mvcnet.cutting import cut_lesions
-from mvcnet_training.lesions import Example
-from mvcnet_training.loop import run_stage
-from mvcnet_training.loss import contrastive_loss
-from mvcnet_training.network import Blueprint, MVCNet, projector
-from mvcnet_training.recipe import load_recipe
+from mvcnet.pipeline import cut_lesions
+from mvcnet_training.data.examples import Example
+from mvcnet_training.fitting.loop import run_stage
+from mvcnet_training.fitting.loss import contrastive_loss
+from mvcnet_training.networks.classifier import Blueprint, MVCNet, projector
+from mvcnet_training.recipes.recipe import load_recipe
 
 _STEPS = 8  # enough that building the projectors is a small part
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from benchmarks.sections.engine import calls_a_second
 from benchmarks.setting import prebuilt, scan_and_lesion
 from benchmarks.timing import compare
-from mvcnet.cutting import cut_lesions
-from mvcnet.manifest import read_manifest, shipped_repository
+from mvcnet.model import read_manifest, shipped_repository
+from mvcnet.pipeline import cut_lesions
 from mvcnet_client.form import Form, region_files
-from mvcnet_server.process import running_gateway
+from mvcnet_server.demo.process import running_gateway
 from tests.support import services
 
 

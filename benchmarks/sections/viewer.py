@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.setting import scan_and_lesion
-from mvcnet_server.process import running_gateway
+from mvcnet_server.demo.process import running_gateway
 from tests.support.services import chromium
 from tests.support.viewer import axial, open_page, wait_for_scan
 

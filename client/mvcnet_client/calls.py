@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
-from mvcnet.cubes import stored_side_mm
-from mvcnet.cutting import Cut, Targets, cut_lesions, for_regions
-from mvcnet.errors import MvcnetError, refusal
-from mvcnet.manifest import ServedModel
+from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.geometry import Region
 from mvcnet.marks import MarkSource, read_marks
-from mvcnet.region import Region
+from mvcnet.model import ServedModel
+from mvcnet.pipeline import Cut, Targets, cut_lesions, for_regions
 from mvcnet.scan import ScanSource
 from mvcnet.scan.opening import files_to_upload, scan_files
 from mvcnet.schema import (
@@ -23,6 +22,7 @@ from mvcnet.schema import (
     StoredLesion,
     StoredLesions,
 )
+from mvcnet.tables import stored_side_mm
 from mvcnet_client.form import Form, region_files
 from mvcnet_client.session import Flow, Session
 
@@ -68,7 +68,7 @@ def diagnose(
     try:
         cut, diagnosis = yield from attempt(manifest)
     except MvcnetError as error:
-        if error.code != "region_too_small":
+        if error.code != Code.REGION_TOO_SMALL:
             raise
         manifest = yield from model(session)  # the gateway has changed its model
         cut, diagnosis = yield from attempt(manifest)
@@ -177,7 +177,7 @@ def _targets(
     if annotations is None:
         return _listed(lesions)
     if lesions:
-        raise refusal("invalid_request", "Give either lesions or annotations, not both.")
+        raise refusal(Code.INVALID_REQUEST, "Give either lesions or annotations, not both.")
     marks: Targets = yield partial(read_marks, annotations, diameter_mm)
     return marks
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import httpx
 
-from mvcnet.region import Region
+from mvcnet.geometry import Region
 from mvcnet.scan import ScanFile
 from mvcnet.scan.files import base_name, in_memory
 

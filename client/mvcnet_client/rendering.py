@@ -3,7 +3,7 @@
 import base64
 from pathlib import Path
 
-from mvcnet.grid import format_point
+from mvcnet.geometry import format_point
 from mvcnet.printing import aligned
 from mvcnet.schema import Diagnosis, LesionResult
 

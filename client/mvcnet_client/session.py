@@ -11,8 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from mvcnet.errors import MvcnetError, refusal
-from mvcnet.manifest import ServedModel
+from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.model import ServedModel
 from mvcnet.schema import Problem
 from mvcnet_client.form import Form
 
@@ -33,11 +33,11 @@ class Session:
             self.url = httpx.URL(url if "://" in url else f"http://{url}")
         except httpx.InvalidURL as error:
             raise refusal(
-                "invalid_settings", f"The gateway's URL is not valid: {error}."
+                Code.INVALID_SETTINGS, f"The gateway's URL is not valid: {error}."
             ) from error
         api_key = (api_key or os.environ.get("MVCNET_API_KEY", "")).strip()
         if not (api_key.isascii() and api_key.isprintable()):
-            raise refusal("invalid_settings", "An API key is printable ASCII, and this is not.")
+            raise refusal(Code.INVALID_SETTINGS, "An API key is printable ASCII, and this is not.")
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._timeout = httpx.Timeout(timeout_seconds, connect=_CONNECT_SECONDS).as_dict()
         self._retries = retries
@@ -58,7 +58,7 @@ class Session:
                 response: httpx.Response = yield request
             except httpx.TransportError as error:
                 failure = refusal(
-                    "gateway_unreachable",
+                    Code.GATEWAY_UNREACHABLE,
                     f"No answer from {url.scheme}://{url.netloc.decode()} ({type(error).__name__}: "
                     f"{error}). Check the address, and that `mvcnet serve` is running.",
                 )
@@ -90,8 +90,11 @@ def _failure(response: httpx.Response) -> MvcnetError:
         problem = Problem.model_validate_json(response.content)
     except ValidationError:
         return refusal(
-            "body_too_large" if response.status_code == 413 else "gateway_unreachable",
+            Code.BODY_TOO_LARGE if response.status_code == 413 else Code.GATEWAY_UNREACHABLE,
             f"The reply (HTTP {response.status_code}) is not a gateway's. Check the address, and "
             "any proxy in front of it.",
         )
-    return refusal(problem.code, problem.detail)
+    try:
+        return refusal(Code(problem.code), problem.detail)
+    except ValueError:  # a code of a later release
+        return refusal(Code.INTERNAL_ERROR, f"{problem.detail} [{problem.code}]")

@@ -10,13 +10,14 @@ MvcnetError
     SetupError         the installation, the settings or a model is at fault
 """
 
-from typing import Any
+from enum import StrEnum
+from typing import Any, Self
 
 
 class MvcnetError(Exception):
     """A refusal: `code` is stable, and `detail` names the cause and the remedy."""
 
-    def __init__(self, code: str, detail: str) -> None:
+    def __init__(self, code: "Code", detail: str) -> None:
         super().__init__(code, detail)
         self.code = code
         self.detail = detail
@@ -26,7 +27,7 @@ class MvcnetError(Exception):
 
     @property
     def status(self) -> int:
-        return CODES.get(self.code, _UNKNOWN)[1]
+        return self.code.status
 
 
 class RequestError(MvcnetError):
@@ -57,68 +58,76 @@ class SetupError(MvcnetError):
     """The installation, the settings or a model is at fault."""
 
 
-CODES: dict[str, tuple[type[MvcnetError], int]] = {
-    "malformed_body": (RequestError, 400),
-    "not_found": (RequestError, 404),
-    "method_not_allowed": (RequestError, 405),
-    "unsupported_media_type": (RequestError, 415),
-    "invalid_request": (RequestError, 422),
-    "invalid_lesion": (RequestError, 422),
-    "invalid_table": (RequestError, 422),
-    "invalid_region": (RequestError, 422),
-    "region_too_small": (RequestError, 422),
-    "center_outside_scan": (RequestError, 422),
-    "invalid_mark": (RequestError, 422),
-    "mark_on_other_scan": (RequestError, 422),
-    "report_needs_dicom": (RequestError, 422),
-    "no_scan": (ScanError, 422),
-    "not_ct": (ScanError, 422),
-    "not_hounsfield": (ScanError, 422),
-    "ambiguous_series": (ScanError, 422),
-    "series_not_found": (ScanError, 422),
-    "mixed_geometry": (ScanError, 422),
-    "invalid_geometry": (ScanError, 422),
-    "repeated_positions": (ScanError, 422),
-    "missing_slices": (ScanError, 422),
-    "single_slice": (ScanError, 422),
-    "damaged_file": (ScanError, 422),
-    "unsupported_encoding": (ScanError, 422),
-    "body_too_large": (LimitError, 413),
-    "too_many_files": (LimitError, 413),
-    "unpacked_too_large": (LimitError, 413),
-    "frame_too_large": (LimitError, 413),
-    "region_too_large": (LimitError, 413),
-    "too_many_lesions": (LimitError, 422),
-    "unauthorized": (AccessError, 401),
-    "read_only_key": (AccessError, 403),
-    "forbidden_origin": (AccessError, 403),
-    "forbidden_host": (AccessError, 403),
-    "upload_too_slow": (UnavailableError, 408),
-    "overloaded": (UnavailableError, 503),
-    "storage_unavailable": (UnavailableError, 503),
-    "engine_unavailable": (UnavailableError, 503),
-    "gateway_unreachable": (UnavailableError, 503),
-    "unknown_pacs": (RequestError, 404),
-    "pacs_not_found": (PacsError, 404),
-    "pacs_refused": (PacsError, 424),
-    "pacs_empty_reply": (PacsError, 424),
-    "pacs_paged_reply": (PacsError, 424),
-    "pacs_partial_reply": (PacsError, 424),
-    "pacs_store_failed": (PacsError, 424),
-    "pacs_unreachable": (PacsError, 502),
-    "pacs_bad_reply": (PacsError, 502),
-    "pacs_timeout": (PacsError, 504),
-    "invalid_settings": (SetupError, 500),
-    "invalid_model": (SetupError, 500),
-    "missing_extra": (SetupError, 500),
-    "internal_error": (MvcnetError, 500),
-}
-_UNKNOWN = (MvcnetError, 500)
+class Code(StrEnum):
+    """A refusal's stable name, with its exception and its HTTP status. It compares as its text."""
+
+    family: type[MvcnetError]
+    status: int
+
+    def __new__(cls, text: str, family: type[MvcnetError] = MvcnetError, status: int = 500) -> Self:
+        code = str.__new__(cls, text)
+        code._value_, code.family, code.status = text, family, status
+        return code
+
+    MALFORMED_BODY = "malformed_body", RequestError, 400
+    NOT_FOUND = "not_found", RequestError, 404
+    METHOD_NOT_ALLOWED = "method_not_allowed", RequestError, 405
+    UNSUPPORTED_MEDIA_TYPE = "unsupported_media_type", RequestError, 415
+    INVALID_REQUEST = "invalid_request", RequestError, 422
+    INVALID_LESION = "invalid_lesion", RequestError, 422
+    INVALID_TABLE = "invalid_table", RequestError, 422
+    INVALID_REGION = "invalid_region", RequestError, 422
+    REGION_TOO_SMALL = "region_too_small", RequestError, 422
+    CENTER_OUTSIDE_SCAN = "center_outside_scan", RequestError, 422
+    INVALID_MARK = "invalid_mark", RequestError, 422
+    MARK_ON_OTHER_SCAN = "mark_on_other_scan", RequestError, 422
+    REPORT_NEEDS_DICOM = "report_needs_dicom", RequestError, 422
+    NO_SCAN = "no_scan", ScanError, 422
+    NOT_CT = "not_ct", ScanError, 422
+    NOT_HOUNSFIELD = "not_hounsfield", ScanError, 422
+    AMBIGUOUS_SERIES = "ambiguous_series", ScanError, 422
+    SERIES_NOT_FOUND = "series_not_found", ScanError, 422
+    MIXED_GEOMETRY = "mixed_geometry", ScanError, 422
+    INVALID_GEOMETRY = "invalid_geometry", ScanError, 422
+    REPEATED_POSITIONS = "repeated_positions", ScanError, 422
+    MISSING_SLICES = "missing_slices", ScanError, 422
+    SINGLE_SLICE = "single_slice", ScanError, 422
+    DAMAGED_FILE = "damaged_file", ScanError, 422
+    UNSUPPORTED_ENCODING = "unsupported_encoding", ScanError, 422
+    BODY_TOO_LARGE = "body_too_large", LimitError, 413
+    TOO_MANY_FILES = "too_many_files", LimitError, 413
+    UNPACKED_TOO_LARGE = "unpacked_too_large", LimitError, 413
+    FRAME_TOO_LARGE = "frame_too_large", LimitError, 413
+    REGION_TOO_LARGE = "region_too_large", LimitError, 413
+    TOO_MANY_LESIONS = "too_many_lesions", LimitError, 422
+    UNAUTHORIZED = "unauthorized", AccessError, 401
+    READ_ONLY_KEY = "read_only_key", AccessError, 403
+    FORBIDDEN_ORIGIN = "forbidden_origin", AccessError, 403
+    FORBIDDEN_HOST = "forbidden_host", AccessError, 403
+    UPLOAD_TOO_SLOW = "upload_too_slow", UnavailableError, 408
+    OVERLOADED = "overloaded", UnavailableError, 503
+    STORAGE_UNAVAILABLE = "storage_unavailable", UnavailableError, 503
+    ENGINE_UNAVAILABLE = "engine_unavailable", UnavailableError, 503
+    GATEWAY_UNREACHABLE = "gateway_unreachable", UnavailableError, 503
+    UNKNOWN_PACS = "unknown_pacs", RequestError, 404
+    PACS_NOT_FOUND = "pacs_not_found", PacsError, 404
+    PACS_REFUSED = "pacs_refused", PacsError, 424
+    PACS_EMPTY_REPLY = "pacs_empty_reply", PacsError, 424
+    PACS_PAGED_REPLY = "pacs_paged_reply", PacsError, 424
+    PACS_PARTIAL_REPLY = "pacs_partial_reply", PacsError, 424
+    PACS_STORE_FAILED = "pacs_store_failed", PacsError, 424
+    PACS_UNREACHABLE = "pacs_unreachable", PacsError, 502
+    PACS_BAD_REPLY = "pacs_bad_reply", PacsError, 502
+    PACS_TIMEOUT = "pacs_timeout", PacsError, 504
+    INVALID_SETTINGS = "invalid_settings", SetupError, 500
+    INVALID_MODEL = "invalid_model", SetupError, 500
+    MISSING_EXTRA = "missing_extra", SetupError, 500
+    INTERNAL_ERROR = "internal_error", MvcnetError, 500
 
 
-def refusal(code: str, detail: str) -> MvcnetError:
+def refusal(code: Code, detail: str) -> MvcnetError:
     """Build the exception of the family that `code` belongs to."""
-    return CODES.get(code, _UNKNOWN)[0](code, detail)
+    return code.family(code, detail)
 
 
 def explain(error: Any) -> str:
@@ -133,7 +142,7 @@ def explain(error: Any) -> str:
 
 def missing_extra(error: ModuleNotFoundError, extra: str) -> MvcnetError:
     return refusal(
-        "missing_extra",
+        Code.MISSING_EXTRA,
         f"This needs {error.name}, which is not installed. In the checkout, run: "
         f'pip install ".[{extra}]"',
     )

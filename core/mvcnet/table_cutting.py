@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from mvcnet.errors import MvcnetError
-from mvcnet.lesion_table import group_by_scan, lesion_of, scan_of
-from mvcnet.region import Region
+from mvcnet.geometry import Region
 from mvcnet.scan import open_scan
 from mvcnet.schema import Placement
-from mvcnet.tables import Row
+from mvcnet.tables import Row, group_by_scan, lesion_of, scan_of
 
 Outcome = tuple[Placement, Region] | MvcnetError
 

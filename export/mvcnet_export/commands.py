@@ -23,8 +23,8 @@ def register(commands: Commands) -> None:
 
 def _export(args: Namespace) -> None:
     from mvcnet_export.repository import export, read_figures
-    from mvcnet_training.checkpoint import load_checkpoint
-    from mvcnet_training.lesions import load_examples
+    from mvcnet_training.data.examples import load_examples
+    from mvcnet_training.networks.checkpoint import load_checkpoint
 
     checkpoint = load_checkpoint(args.checkpoint)
     recipe = checkpoint.network.blueprint.recipe

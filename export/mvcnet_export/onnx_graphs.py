@@ -10,8 +10,8 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from mvcnet.engine import DIAMETER, HEAD_OUTPUTS, LESION_SCORE, Graph
-from mvcnet_training.checkpoint import Checkpoint
+from mvcnet.model import DIAMETER, HEAD_OUTPUTS, LESION_SCORE, Graph
+from mvcnet_training.networks.checkpoint import Checkpoint
 
 # What Triton's ONNX Runtime loads; the exporter's own defaults are newer.
 _OPSET, _IR_VERSION = 18, 10

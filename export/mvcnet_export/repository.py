@@ -13,18 +13,28 @@ import torch
 from safetensors.torch import save
 from tqdm import tqdm
 
-from mvcnet.engine import FUSED, EmbeddedEngine, Graph, graphs, model_path, whole_graph
-from mvcnet.errors import refusal
-from mvcnet.grid import Array
-from mvcnet.manifest import ENSEMBLE, MANIFEST_FILE, WEIGHTS_FILE, Manifest
-from mvcnet.reference import Reference, ReferenceLesion
-from mvcnet.views import cut_views
+from mvcnet.errors import Code, refusal
+from mvcnet.geometry import Array, cut_views
+from mvcnet.model import (
+    ENSEMBLE,
+    FUSED,
+    MANIFEST_FILE,
+    WEIGHTS_FILE,
+    EmbeddedEngine,
+    Graph,
+    Manifest,
+    Reference,
+    ReferenceLesion,
+    graphs,
+    model_path,
+    whole_graph,
+)
 from mvcnet_export.onnx_graphs import write_graph
 from mvcnet_export.triton_configs import ensemble_config, model_config
-from mvcnet_training.checkpoint import Checkpoint
-from mvcnet_training.gate import MIN_LESION_SCORE
-from mvcnet_training.lesions import Example
-from mvcnet_training.predict import predict
+from mvcnet_training.data.examples import Example
+from mvcnet_training.networks.checkpoint import Checkpoint
+from mvcnet_training.networks.gate import MIN_LESION_SCORE
+from mvcnet_training.networks.predict import predict
 
 TOLERANCE = 1e-3
 _CHECKED_LESIONS = 32
@@ -71,7 +81,9 @@ def read_figures(path: Path) -> dict[str, Any]:
         figures = json.loads(path.read_bytes())
         labelled = figures["label_rules"]["label column"]
     except (ValueError, KeyError, TypeError) as error:
-        raise refusal("invalid_settings", f"{path} is not a file of `mvcnet evaluate`.") from error
+        raise refusal(
+            Code.INVALID_SETTINGS, f"{path} is not a file of `mvcnet evaluate`."
+        ) from error
     kept = ("seeds", "neighbour_precision", "robustness", "abstention")
     return dict(labelled) | {key: figures[key] for key in kept if key in figures}
 
@@ -91,7 +103,7 @@ def _check_replaceable(target: Path) -> None:
     for entry in target.iterdir() if target.exists() else ():
         if not (target / MANIFEST_FILE).exists() or not any(map(entry.match, ours)):
             raise refusal(
-                "invalid_settings",
+                Code.INVALID_SETTINGS,
                 f"{target} holds {entry.name!r}, which no export wrote. Name another folder.",
             )
 
@@ -153,7 +165,7 @@ def _check(
     difference = float(np.max([(np.abs(a - b.numpy()) / (1 + np.abs(a))).max() for a, b in pairs]))
     if not difference <= TOLERANCE:
         raise refusal(
-            "invalid_model",
+            Code.INVALID_MODEL,
             f"ONNX Runtime and PyTorch differ by {difference:.2g}, so nothing was replaced.",
         )
     return difference

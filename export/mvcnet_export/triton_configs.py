@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from mvcnet.engine import MAX_BATCH_SIZE, Graph, graphs, whole_graph
-from mvcnet.manifest import ENSEMBLE, Manifest
+from mvcnet.model import ENSEMBLE, MAX_BATCH_SIZE, Graph, Manifest, graphs, whole_graph
 
 
 def model_config(manifest: Manifest, graph: Graph) -> str:

@@ -57,7 +57,7 @@ def _apply_settings(args: Namespace) -> None:
 
 
 def _serve(args: Namespace) -> None:
-    from mvcnet_server.serving import serve
+    from mvcnet_server.api.serving import serve
 
     _apply_settings(args)
     serve()
@@ -68,8 +68,8 @@ def _demo(_: Namespace) -> None:
 
     from mvcnet_client.clients import Client
     from mvcnet_client.rendering import as_text
-    from mvcnet_server.process import running_gateway
-    from mvcnet_server.synthetic import NODULES, chest_zip
+    from mvcnet_server.demo.process import running_gateway
+    from mvcnet_server.demo.synthetic import NODULES, chest_zip
 
     with tempfile.TemporaryDirectory() as folder, running_gateway(Path(folder)) as gateway:
         print(f"Started a gateway at {gateway.url}.", flush=True)
@@ -90,7 +90,7 @@ def _check(args: Namespace) -> None:
 
 
 def _add_to_triton(args: Namespace) -> None:
-    from mvcnet_server.triton import add_to_triton
+    from mvcnet_server.inference.triton import add_to_triton
 
     print(f"Added the ensemble {add_to_triton(args.repository, args.triton_repository)}.")
 

@@ -4,14 +4,14 @@ from contextlib import closing
 
 import numpy as np
 
-from mvcnet.cutting import cut_lesions
-from mvcnet.engine import EmbeddedEngine
-from mvcnet.errors import refusal
+from mvcnet.errors import Code, refusal
+from mvcnet.model import EmbeddedEngine
+from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Options
+from mvcnet_server.demo.synthetic import NODULES, chest_series
 from mvcnet_server.library.index import SearchIndex
 from mvcnet_server.local import open_engine
 from mvcnet_server.settings import Settings
-from mvcnet_server.synthetic import NODULES, chest_series
 
 _TOLERANCE = 5e-3
 
@@ -46,5 +46,5 @@ def check_against_cpu(settings: Settings) -> str:
         f"{engine.description} and {indexes[0].description} differ from the CPU by {difference:.1e}"
     )
     if not difference <= _TOLERANCE:
-        raise refusal("invalid_settings", f"{verdict}, which is more than {_TOLERANCE}.")
+        raise refusal(Code.INVALID_SETTINGS, f"{verdict}, which is more than {_TOLERANCE}.")
     return f"{verdict}: they agree."

@@ -7,22 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mvcnet.cutting import Cut, Targets, cut_lesions
-from mvcnet.engine import Engine
-from mvcnet.errors import MvcnetError, refusal
-from mvcnet.manifest import ServedModel
+from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.geometry import Region
 from mvcnet.marks import read_marks
-from mvcnet.region import Region
+from mvcnet.model import Engine, ServedModel
+from mvcnet.pipeline import Cut, Targets, cut_lesions
 from mvcnet.scan import Policy, ScanFile, ScanSource
 from mvcnet.schema import Diagnosis, Options
-from mvcnet_server.diagnoser import Diagnoser
-from mvcnet_server.held_scans import HeldScans
-from mvcnet_server.http.forms import LesionForm
-from mvcnet_server.isolation import IsolatedRunner
+from mvcnet_server.api.forms import LesionForm
+from mvcnet_server.inference.diagnoser import Diagnoser
 from mvcnet_server.library.library import Library
 from mvcnet_server.local import open_engine
 from mvcnet_server.settings import Settings
 from mvcnet_server.telemetry import log, timed
+from mvcnet_server.uploads.held_scans import HeldScans
+from mvcnet_server.uploads.isolation import IsolatedRunner
 
 _UPKEEP_SECONDS = 0.25
 
@@ -55,7 +54,8 @@ class Service:
             )
         if "report" in form.extras.include:
             raise refusal(
-                "report_needs_dicom", "A region has no patient. The SDK writes its report locally."
+                Code.REPORT_NEEDS_DICOM,
+                "A region has no patient. The SDK writes its report locally.",
             )
         return self.diagnoser.diagnose_regions(self._decoded(form.regions), form.extras)
 

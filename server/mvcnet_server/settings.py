@@ -19,8 +19,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
-from mvcnet.errors import explain, refusal
-from mvcnet.manifest import shipped_repository
+from mvcnet.errors import Code, explain, refusal
+from mvcnet.model import shipped_repository
 from mvcnet.scan import Limits
 
 ENV_PREFIX = "MVCNET_"
@@ -130,6 +130,6 @@ def load_settings() -> Settings:
     try:
         return Settings()
     except ValidationError as error:
-        raise refusal("invalid_settings", f"A setting is wrong: {explain(error)}") from None
+        raise refusal(Code.INVALID_SETTINGS, f"A setting is wrong: {explain(error)}") from None
     except SettingsError as error:
-        raise refusal("invalid_settings", f"A setting is not JSON: {error}.") from None
+        raise refusal(Code.INVALID_SETTINGS, f"A setting is not JSON: {error}.") from None

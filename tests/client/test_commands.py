@@ -8,8 +8,8 @@ import pydicom
 import pytest
 from PIL import Image
 
-from mvcnet.scan.dicom import DicomScan
-from mvcnet_server.synthetic import NODULES
+from mvcnet.scan.dicom.scan import DicomScan
+from mvcnet_server.demo.synthetic import NODULES
 from tests.support.services import wait_until
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import mvcnet_client
 from mvcnet_client import AsyncClient, Client, Lesion, RequestError, ScanError
-from mvcnet_server.process import free_port, running_gateway
-from mvcnet_server.synthetic import NODULES
+from mvcnet_server.demo.process import free_port, running_gateway
+from mvcnet_server.demo.synthetic import NODULES
 from tests.support.checks import SOLID, refused
 from tests.support.phantoms import LESION, series
 

@@ -11,12 +11,11 @@ import pytest
 import SimpleITK as sitk
 from pydicom import uid
 
-from mvcnet.grid import Box
+from mvcnet.geometry import Box, ViewSpec
 from mvcnet.scan import open_scan
-from mvcnet.scan.dicom_elements import PIXEL_DATA, WANTED, read_elements
+from mvcnet.scan.dicom.elements import PIXEL_DATA, WANTED, read_elements
 from mvcnet.scan.files import files_on_disk
 from mvcnet.schema import Lesion
-from mvcnet.views import ViewSpec
 from tests.support.checks import SOLID, assert_same_numbers
 from tests.support.phantoms import (
     CENTER,

@@ -2,9 +2,8 @@ import csv
 
 import pytest
 
-from mvcnet.lesion_table import lesion_of, read_lesion_table
 from mvcnet.schema import Lesion
-from mvcnet.tables import read_table, write_table
+from mvcnet.tables import lesion_of, read_lesion_table, read_table, write_table
 from tests.support.checks import refused
 
 CLEAN = "lesion_id,scan,x_mm,y_mm,z_mm,diameter_mm\nné,a b,-1.5,20.125,3,12.5\n"

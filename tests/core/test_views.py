@@ -5,11 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from mvcnet.cubes import write_cube
-from mvcnet.cutting import cut_lesions
-from mvcnet.region import Region
+from mvcnet.geometry import PLANES, Region, ViewSpec, cut_views
+from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Lesion
-from mvcnet.views import PLANES, ViewSpec, cut_views
+from mvcnet.tables import write_cube
 from tests.support import phantoms
 from tests.support.checks import NODULES, refused
 from tests.support.phantoms import CENTER, LESION, SPEC, ramp, series, view_points, views_of

@@ -5,12 +5,11 @@ import onnx
 import pytest
 import torch
 
-from mvcnet.cutting import cut_lesions
-from mvcnet.engine import EmbeddedEngine
-from mvcnet.manifest import read_manifest, shipped_repository
+from mvcnet.model import EmbeddedEngine, read_manifest, shipped_repository
+from mvcnet.pipeline import cut_lesions
 from mvcnet_export import repository
-from mvcnet_training.checkpoint import load_checkpoint
-from mvcnet_training.predict import predict
+from mvcnet_training.networks.checkpoint import load_checkpoint
+from mvcnet_training.networks.predict import predict
 from tests.support.checks import NODULES, refused
 
 

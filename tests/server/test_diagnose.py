@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mvcnet.cutting import cut_lesions
-from mvcnet.lesion_table import lesion_of, read_lesion_table
+from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Diagnosis, Lesion, Options
+from mvcnet.tables import lesion_of, read_lesion_table
 from mvcnet_client import Client
-from mvcnet_server.process import running_gateway
-from mvcnet_server.synthetic import NODULES as SYNTHETIC
+from mvcnet_server.demo.process import running_gateway
+from mvcnet_server.demo.synthetic import NODULES as SYNTHETIC
 from tests.support import phantoms
 from tests.support.checks import (
     NODULES,

@@ -4,7 +4,7 @@ import pytest
 import SimpleITK as sitk
 
 from mvcnet_client import Client
-from mvcnet_server.process import running_gateway
+from mvcnet_server.demo.process import running_gateway
 from tests.support import phantoms
 from tests.support.checks import refused
 from tests.support.phantoms import CENTER, LESION, ramp, series

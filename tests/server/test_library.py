@@ -20,15 +20,15 @@ import SimpleITK as sitk
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from mvcnet.cubes import stored_side_mm
-from mvcnet.cutting import cut_lesions
 from mvcnet.errors import UnavailableError
+from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Labelling, Options
+from mvcnet.tables import stored_side_mm
 from mvcnet_client import Client
+from mvcnet_server.demo.process import running_gateway
 from mvcnet_server.library import tables
 from mvcnet_server.library.database import Database
 from mvcnet_server.library.index import SearchIndex
-from mvcnet_server.process import running_gateway
 from mvcnet_server.settings import Settings
 from tests.support import services
 from tests.support.checks import assert_problem, fields_of, post, refused

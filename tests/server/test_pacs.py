@@ -15,7 +15,7 @@ import pytest
 
 from mvcnet.schema import Diagnosis
 from mvcnet_client import Client
-from mvcnet_server.process import free_port, running_gateway
+from mvcnet_server.demo.process import free_port, running_gateway
 from tests.support import services
 from tests.support.checks import SOLID, refused
 from tests.support.services import wait_until

@@ -21,11 +21,11 @@ import pytest
 import SimpleITK as sitk
 from pydicom import uid
 
-from mvcnet.errors import CODES
+from mvcnet.errors import Code
 from mvcnet_client import AsyncClient, Client
-from mvcnet_server.isolation import IsolatedRunner
-from mvcnet_server.process import running_gateway
+from mvcnet_server.demo.process import running_gateway
 from mvcnet_server.settings import Settings
+from mvcnet_server.uploads.isolation import IsolatedRunner
 from tests.support import phantoms
 from tests.support.checks import assert_problem, fields_of, post, refused
 from tests.support.phantoms import LESION, series
@@ -391,7 +391,7 @@ def test_schemathesis_passes(tmp_path):
 
 def test_every_error_code_and_setting_is_documented(request):
     docs = request.config.rootpath / "docs"
-    assert [code for code in CODES if f"`{code}`" not in (docs / "errors.md").read_text()] == []
+    assert [code for code in Code if f"`{code}`" not in (docs / "errors.md").read_text()] == []
     settings = (docs / "settings.md").read_text()
     assert [
         name for name in Settings.model_fields if f"`MVCNET_{name.upper()}`" not in settings

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import onnxruntime
 
-from mvcnet.manifest import read_manifest, shipped_repository
+from mvcnet.model import read_manifest, shipped_repository
 from mvcnet_client import Client
+from mvcnet_server.demo.process import running_gateway
+from mvcnet_server.demo.synthetic import NODULES
 from mvcnet_server.library.index import SearchIndex
-from mvcnet_server.process import running_gateway
-from mvcnet_server.synthetic import NODULES
 from tests.support import services
 from tests.support.checks import assert_problem, assert_same_numbers, refused
 from tests.support.services import wait_until

@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 
 from mvcnet.schema import Diagnosis, Lesion
 from mvcnet_client import Client
-from mvcnet_server.process import running_gateway
-from mvcnet_server.synthetic import NODULES, chest_series
+from mvcnet_server.demo.process import running_gateway
+from mvcnet_server.demo.synthetic import NODULES, chest_series
 from tests.support import services
 from tests.support.checks import SOLID
 from tests.support.viewer import axial, drag, on_screen, open_page, wait_for_scan

@@ -5,9 +5,9 @@ import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
-from mvcnet.cutting import cut_lesions
+from mvcnet.geometry import ViewSpec, cut_views
+from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Lesion
-from mvcnet.views import ViewSpec, cut_views
 
 CENTER = np.array([11.3, -23.7, 41.9])
 LESION = Lesion(center_lps_mm=tuple(CENTER), diameter_mm=10)

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from mvcnet_server.process import free_port
+from mvcnet_server.demo.process import free_port
 
 
 class Missing(Exception):

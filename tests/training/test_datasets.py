@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from mvcnet.lesion_table import lesion_of, read_lesion_table
+from mvcnet.tables import lesion_of, read_lesion_table
 from tests.support import phantoms
 from tests.support.checks import NODULES
 from tests.support.phantoms import CENTER, SPEC, ramp, view_points, views_of

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from mvcnet.manifest import read_manifest, shipped_repository
-from mvcnet_training import evaluation
-from mvcnet_training.cross_validation import Cohort, run_ruler
-from mvcnet_training.lesions import classes_of, load_examples
-from mvcnet_training.metrics import measure, summarise
+from mvcnet.model import read_manifest, shipped_repository
+from mvcnet_training.data.examples import classes_of, load_examples
+from mvcnet_training.evaluation import scoring as evaluation
+from mvcnet_training.evaluation.cross_validation import Cohort, run_ruler
+from mvcnet_training.evaluation.metrics import measure, summarise
 from tests.support.checks import refused
 
 

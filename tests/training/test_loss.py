@@ -3,10 +3,10 @@ import math
 import pytest
 import torch
 
-from mvcnet_training.loop import learning_rate
-from mvcnet_training.loss import contrastive_loss, supervised_loss
-from mvcnet_training.network import Blueprint, MVCNet, projector
-from mvcnet_training.recipe import load_recipe
+from mvcnet_training.fitting.loop import learning_rate
+from mvcnet_training.fitting.loss import contrastive_loss, supervised_loss
+from mvcnet_training.networks.classifier import Blueprint, MVCNet, projector
+from mvcnet_training.recipes.recipe import load_recipe
 
 
 def loss_by_the_equations(z, temperature, positive_in_denominator):

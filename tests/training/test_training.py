@@ -11,26 +11,26 @@ import SimpleITK as sitk
 import torch
 from PIL import Image
 
-from mvcnet.cutting import cut_lesions
-from mvcnet.views import ViewSpec, cut_views
-from mvcnet_server.process import free_port
-from mvcnet_training import loop
-from mvcnet_training.augment import thickened
-from mvcnet_training.batches import Batches, targets_of
-from mvcnet_training.checkpoint import load_checkpoint
-from mvcnet_training.gate import MIN_LESION_SCORE
-from mvcnet_training.gate_training import lesion_scores
-from mvcnet_training.lesions import (
+from mvcnet.geometry import ViewSpec, cut_views
+from mvcnet.pipeline import cut_lesions
+from mvcnet_server.demo.process import free_port
+from mvcnet_training.data.augmentation import thickened
+from mvcnet_training.data.examples import (
     Example,
     limited_to_cubes,
     load_examples,
     room_for,
     with_label_fraction,
 )
-from mvcnet_training.network import Blueprint
-from mvcnet_training.predict import predict
-from mvcnet_training.recipe import Augmentation, load_recipe
-from mvcnet_training.training import draw_up, train
+from mvcnet_training.fitting import loop
+from mvcnet_training.fitting.batches import Batches, targets_of
+from mvcnet_training.fitting.gate import lesion_scores
+from mvcnet_training.fitting.stages import draw_up, train
+from mvcnet_training.networks.checkpoint import load_checkpoint
+from mvcnet_training.networks.classifier import Blueprint
+from mvcnet_training.networks.gate import MIN_LESION_SCORE
+from mvcnet_training.networks.predict import predict
+from mvcnet_training.recipes.recipe import Augmentation, load_recipe
 from tests.support import phantoms
 from tests.support.checks import refused
 

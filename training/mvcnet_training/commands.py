@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from mvcnet.cli import Commands, add_command
 
 if TYPE_CHECKING:
-    from mvcnet_training.lesions import Example
-    from mvcnet_training.network import MVCNet
-    from mvcnet_training.recipe import Recipe
+    from mvcnet_training.data.examples import Example
+    from mvcnet_training.networks.classifier import MVCNet
+    from mvcnet_training.recipes.recipe import Recipe
 
 
 def register(commands: Commands) -> None:
@@ -76,20 +76,20 @@ def _add_training_arguments(parser: ArgumentParser, output: str) -> None:
 
 
 def _dataset(args: Namespace) -> None:
-    from mvcnet_training.datasets import build_dataset
+    from mvcnet_training.data.datasets import build_dataset
 
     print(build_dataset(args.kind, args.annotations, args.scans, args.output))
 
 
 def _load(args: Namespace) -> tuple["Recipe", list["Example"], "MVCNet | None"]:
-    from mvcnet.errors import refusal
-    from mvcnet_training.checkpoint import load_checkpoint
-    from mvcnet_training.lesions import load_examples, room_for
-    from mvcnet_training.recipe import load_recipe
-    from mvcnet_training.training import numeric_columns
+    from mvcnet.errors import Code, refusal
+    from mvcnet_training.data.examples import load_examples, room_for
+    from mvcnet_training.fitting.stages import numeric_columns
+    from mvcnet_training.networks.checkpoint import load_checkpoint
+    from mvcnet_training.recipes.recipe import load_recipe
 
     if args.init and (args.views or getattr(args, "view_counts", None)):
-        raise refusal("invalid_settings", "A model given with --init keeps its own views.")
+        raise refusal(Code.INVALID_SETTINGS, "A model given with --init keeps its own views.")
     initial = load_checkpoint(args.init).network if args.init else None
     name = args.recipe or ("finetune" if initial else "lidc")
     recipe = load_recipe(name, initial.blueprint.recipe if initial else None)
@@ -101,13 +101,13 @@ def _load(args: Namespace) -> tuple["Recipe", list["Example"], "MVCNet | None"]:
 
 
 def _train(args: Namespace) -> None:
-    from mvcnet_training import ranks
-    from mvcnet_training.checkpoint import CHECKPOINT_FILE, Checkpoint
-    from mvcnet_training.gate_training import GateData
+    from mvcnet_training.data.examples import with_label_fraction
+    from mvcnet_training.data.wrong_points import load_backgrounds
+    from mvcnet_training.fitting import ranks
+    from mvcnet_training.fitting.gate import GateData
+    from mvcnet_training.fitting.stages import draw_up, train
     from mvcnet_training.inspection import inspect_points
-    from mvcnet_training.lesions import with_label_fraction
-    from mvcnet_training.training import draw_up, train
-    from mvcnet_training.wrong_points import load_backgrounds
+    from mvcnet_training.networks.checkpoint import CHECKPOINT_FILE, Checkpoint
 
     recipe, examples, initial = _load(args)
     backgrounds = load_backgrounds(args.background) if args.background else []
@@ -127,12 +127,12 @@ def _train(args: Namespace) -> None:
 
 
 def _evaluate(args: Namespace) -> None:
-    from mvcnet.manifest import read_manifest, shipped_repository
-    from mvcnet_training import report
-    from mvcnet_training.cross_validation import Cohort
-    from mvcnet_training.evaluation import Plan, evaluate_export, evaluate_recipe
-    from mvcnet_training.lesions import classes_of, load_examples, room_for
-    from mvcnet_training.wrong_points import load_backgrounds
+    from mvcnet.model import read_manifest, shipped_repository
+    from mvcnet_training.data.examples import classes_of, load_examples, room_for
+    from mvcnet_training.data.wrong_points import load_backgrounds
+    from mvcnet_training.evaluation import report
+    from mvcnet_training.evaluation.cross_validation import Cohort
+    from mvcnet_training.evaluation.scoring import Plan, evaluate_export, evaluate_recipe
 
     if args.model:
         repository = shipped_repository() if args.model == "shipped" else Path(args.model)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mvcnet.preview import contact_sheet
-from mvcnet.views import ViewSpec, cut_views
-from mvcnet_training.checkpoint import load_checkpoint
-from mvcnet_training.gate import MIN_LESION_SCORE
-from mvcnet_training.gate_training import lesion_scores
-from mvcnet_training.lesions import Example
+from mvcnet.geometry import ViewSpec, cut_views
+from mvcnet.reports.preview import contact_sheet
+from mvcnet_training.data.examples import Example
+from mvcnet_training.fitting.gate import lesion_scores
+from mvcnet_training.networks.checkpoint import load_checkpoint
+from mvcnet_training.networks.gate import MIN_LESION_SCORE
 
 MOST_INSPECTED = 500
 _MOST_SHOWN = 48

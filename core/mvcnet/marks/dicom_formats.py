@@ -10,8 +10,8 @@ import pydicom
 from pydicom import Dataset
 from pydicom.pixels import iter_pixels
 
-from mvcnet.errors import refusal
-from mvcnet.grid import Array, longest_chord
+from mvcnet.errors import Code, refusal
+from mvcnet.geometry import Array, longest_chord
 from mvcnet.marks.mark import Mark, Origin
 from mvcnet.marks.shapes import Shape
 from mvcnet.marks.structured_report import report_marks, terms_of
@@ -24,7 +24,7 @@ def parse(data: bytes, name: str) -> list[Mark]:
     readers = {"SEG": _segments, "RTSTRUCT": _structures, "SR": report_marks}
     if (reader := readers.get(dataset.Modality)) is None:
         raise refusal(
-            "invalid_mark", f"{name!r} is {dataset.Modality[:16]}, not SEG, RTSTRUCT or SR."
+            Code.INVALID_MARK, f"{name!r} is {dataset.Modality[:16]}, not SEG, RTSTRUCT or SR."
         )
     return list(reader(dataset))
 

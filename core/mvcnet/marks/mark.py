@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mvcnet.errors import MvcnetError, refusal
-from mvcnet.grid import as_point
+from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.geometry import as_point
 from mvcnet.marks.shapes import Shape, measure
 from mvcnet.scan import Scan
-from mvcnet.scan import dicom_elements as tags
-from mvcnet.scan.dicom import DicomScan
+from mvcnet.scan.dicom import elements as tags
+from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet.schema import Lesion
 
 
@@ -53,12 +53,14 @@ class Mark:
             return self.lesion
         if not self.shapes:
             raise refusal(
-                "invalid_mark",
+                Code.INVALID_MARK,
                 f"The mark {self.name!r} has its place in a SEG that was not given. Send that too.",
             )
         center, size = measure([self._in_patient(shape, scan) for shape in self.shapes])
         if (diameter_mm := self.diameter_mm or size or default_diameter_mm) is None:
-            raise refusal("invalid_mark", f"The mark {self.name!r} has no size. Give diameter_mm.")
+            raise refusal(
+                Code.INVALID_MARK, f"The mark {self.name!r} has no size. Give diameter_mm."
+            )
         try:
             return Lesion(
                 id=self.name[:200] or None,
@@ -66,7 +68,7 @@ class Mark:
                 diameter_mm=round(diameter_mm, 2),
             )
         except MvcnetError as error:
-            raise refusal("invalid_mark", f"The mark {self.name!r}: {error.detail}") from error
+            raise refusal(Code.INVALID_MARK, f"The mark {self.name!r}: {error.detail}") from error
 
     def _in_patient(self, shape: Shape, scan: Scan) -> Shape:
         if shape.sop_instance_uid is None:
@@ -80,7 +82,7 @@ class Mark:
 
     def _elsewhere(self) -> MvcnetError:
         return refusal(
-            "mark_on_other_scan",
+            Code.MARK_ON_OTHER_SCAN,
             f"The mark {self.name!r} was made on another scan. Send the DICOM series that it "
             "refers to.",
         )
@@ -105,6 +107,6 @@ class Marks:
 
     def lesions_on(self, scan: Scan) -> list[Lesion]:
         if not self.marks:
-            raise refusal("invalid_mark", "The annotations mark no place in a scan.")
+            raise refusal(Code.INVALID_MARK, "The annotations mark no place in a scan.")
         scan.policy.limits.check_lesions(len(self.marks))
         return [mark.on(scan, self.default_diameter_mm) for mark in self.marks]

@@ -4,7 +4,7 @@ import struct
 from dataclasses import replace
 from typing import TypeAlias
 
-from mvcnet.errors import refusal
+from mvcnet.errors import Code, refusal
 from mvcnet.marks import text_formats
 from mvcnet.marks.mark import Mark, Marks
 from mvcnet.scan import Policy, ScanSource
@@ -30,7 +30,7 @@ def read_marks(
     policy, files = policy or Policy(), list(scan_files(source))
     if sum(file.size for file in files) > MAX_ANNOTATION_BYTES:
         raise refusal(
-            "body_too_large", f"The annotations pass {MAX_ANNOTATION_BYTES} bytes in all."
+            Code.BODY_TOO_LARGE, f"The annotations pass {MAX_ANNOTATION_BYTES} bytes in all."
         )
     jobs = [(file.read(), file.name, diameter_mm) for file in files]
     marks = [mark for found in policy.run_native(_parse, jobs) for mark in found]
@@ -63,11 +63,11 @@ def _parse(data: bytes, name: str, diameter_mm: float | None) -> list[Mark]:
             return dicom_formats.parse(data, name)
         if len(data) > _MAX_TEXT_BYTES:
             raise refusal(
-                "body_too_large", f"{name!r} is not DICOM, and passes {_MAX_TEXT_BYTES} bytes."
+                Code.BODY_TOO_LARGE, f"{name!r} is not DICOM, and passes {_MAX_TEXT_BYTES} bytes."
             )
         return text_formats.parse(data, name, diameter_mm)
     except _MALFORMED as error:
         raise refusal(
-            "invalid_mark",
+            Code.INVALID_MARK,
             f"{name!r} is damaged, or lacks a part that its format needs. Save it again.",
         ) from error

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from mvcnet.grid import Array, longest_chord
+from mvcnet.geometry import Array, longest_chord
 
 Kind = Literal["point", "line", "circle", "ellipse", "outline"]
 

@@ -8,13 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from mvcnet.errors import refusal
-from mvcnet.grid import Array
-from mvcnet.lesion_table import ALIASES, CENTER_COLUMNS, group_by_scan, lesion_of
+from mvcnet.errors import Code, refusal
+from mvcnet.geometry import Array
 from mvcnet.marks.mark import Mark, Origin
 from mvcnet.marks.shapes import Shape
 from mvcnet.scan.base import RAS_TO_LPS
-from mvcnet.tables import Row, decoded, parse_table
+from mvcnet.tables import (
+    ALIASES,
+    CENTER_COLUMNS,
+    Row,
+    decoded,
+    group_by_scan,
+    lesion_of,
+    parse_table,
+)
 
 _TO_LPS = {"LPS": np.ones(3), "1": np.ones(3), "RAS": RAS_TO_LPS, "0": RAS_TO_LPS}
 
@@ -30,7 +37,7 @@ def parse(data: bytes, name: str, diameter_mm: float | None) -> list[Mark]:
     )
     if len(groups := group_by_scan(rows)) > 1:
         raise refusal(
-            "mark_on_other_scan",
+            Code.MARK_ON_OTHER_SCAN,
             f"{name} lists {len(groups)} scans. Keep one's rows, or use `mvcnet batch`.",
         )
     uid = rows[0].cells.get("series_uid")
@@ -41,7 +48,7 @@ def parse(data: bytes, name: str, diameter_mm: float | None) -> list[Mark]:
 def _to_lps(system: object, name: str) -> Array:
     if (signs := _TO_LPS.get(str(system).upper())) is None:
         raise refusal(
-            "invalid_mark",
+            Code.INVALID_MARK,
             f"{name} does not say whether it is in LPS or RAS. Save it again in Slicer.",
         )
     return signs
@@ -51,7 +58,7 @@ def _markup(markup: dict[str, Any], file_name: str) -> Iterator[Mark]:
     signs, kind = _to_lps(markup.get("coordinateSystem"), file_name), markup["type"]
     units = markup.get("coordinateUnits", "mm")
     if (units[0] if isinstance(units, list) else units) != "mm":
-        raise refusal("invalid_mark", f"{file_name} is not in millimetres.")
+        raise refusal(Code.INVALID_MARK, f"{file_name} is not in millimetres.")
     placed = [
         p
         for p in markup.get("controlPoints", [])
@@ -71,7 +78,7 @@ def _markup(markup: dict[str, Any], file_name: str) -> Iterator[Mark]:
         yield Mark(name, [Shape("line" if kind == "Line" else "outline", points)])
     else:
         raise refusal(
-            "invalid_mark",
+            Code.INVALID_MARK,
             f"{file_name} holds a {str(kind)[:20]} of {len(points)} points, which marks no lesion. "
             "Use a point list, a line, a closed curve or an ROI.",
         )
@@ -83,7 +90,8 @@ def _fiducials(text: str, name: str) -> Iterator[Mark]:
     columns = [column.strip() for column in settings.get("columns", "").split(",")]
     if not {"x", "y", "z"} <= set(columns):
         raise refusal(
-            "invalid_mark", f"{name} has no '# columns = id,x,y,z,…' line. Save it again in Slicer."
+            Code.INVALID_MARK,
+            f"{name} has no '# columns = id,x,y,z,…' line. Save it again in Slicer.",
         )
     for number, cells in enumerate(csv.reader(text.splitlines()), 1):
         if any(map(str.strip, cells)) and not cells[0].startswith("#"):

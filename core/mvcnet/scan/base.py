@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mvcnet.errors import MvcnetError, refusal
-from mvcnet.grid import Array, Box, Grid, as_point, format_point
-from mvcnet.region import Region, hash_scan
+from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.geometry import Array, Box, Grid, Region, as_point, format_point, hash_scan
 from mvcnet.scan.policy import Policy
 from mvcnet.schema import Lesion, Placement, ScanFacts
 
@@ -51,7 +50,7 @@ class Scan(ABC):
 
     def image_header(self, placement: Placement) -> "Dataset":
         """The whole header of the image nearest to a lesion."""
-        raise refusal("report_needs_dicom", "A DICOM report needs DICOM input, not a volume.")
+        raise refusal(Code.REPORT_NEEDS_DICOM, "A DICOM report needs DICOM input, not a volume.")
 
     @property
     def facts(self) -> ScanFacts:
@@ -107,7 +106,7 @@ class Scan(ABC):
         if (center := patient_center(lesion)) is None:
             center = self._index_to_lps(lesion)
         if not self.grid.contains(center):
-            raise refusal("center_outside_scan", self._explain_outside(lesion, center))
+            raise refusal(Code.CENTER_OUTSIDE_SCAN, self._explain_outside(lesion, center))
         return self._with_index(
             Placement(id=name, center_lps_mm=as_point(center), diameter_mm=lesion.diameter_mm)
         )

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
-from mvcnet.errors import MvcnetError, refusal
+from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.scan.policy import Limits
 
 if TYPE_CHECKING:
-    from mvcnet.scan.dicom_elements import Elements
+    from mvcnet.scan.dicom.elements import Elements
 
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
@@ -38,7 +38,9 @@ class ScanFile:
         except _ARCHIVE_ERRORS as error:
             raise self.damaged("its compressed bytes are corrupt or end early") from error
         except (FileNotFoundError, PermissionError) as error:
-            raise refusal("no_scan", f"{self.name!r} cannot be read: {error.strerror}.") from error
+            raise refusal(
+                Code.NO_SCAN, f"{self.name!r} cannot be read: {error.strerror}."
+            ) from error
 
     def read(self) -> bytes:
         with self.open() as stream:
@@ -49,13 +51,13 @@ class ScanFile:
 
 
 def damaged(name: str, reason: str) -> MvcnetError:
-    return refusal("damaged_file", f"{name!r} is damaged: {reason}. Export or copy it again.")
+    return refusal(Code.DAMAGED_FILE, f"{name!r} is damaged: {reason}. Export or copy it again.")
 
 
 def files_on_disk(path: str) -> Iterator[ScanFile]:
     """A file, or every file below a folder."""
     if not os.path.exists(path):
-        raise refusal("no_scan", f"{path!r} does not exist.")
+        raise refusal(Code.NO_SCAN, f"{path!r} does not exist.")
     if not os.path.isdir(path):
         yield from _on_disk(os.path.basename(path), path)
         return
@@ -126,11 +128,13 @@ def _members(file: ScanFile, limits: Limits, cleanup: ExitStack) -> list[ScanFil
         raise file.damaged("it is not a complete zip") from error
     members = [m for m in archive.infolist() if m.file_size and not _is_clutter(m.filename)]
     if any(member.flag_bits & 1 for member in members):
-        raise refusal("unsupported_encoding", f"{file.name!r} has a password. Zip it without one.")
+        raise refusal(
+            Code.UNSUPPORTED_ENCODING, f"{file.name!r} has a password. Zip it without one."
+        )
     # zipfile cannot bound the memory that the other methods take.
     if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
         raise refusal(
-            "unsupported_encoding",
+            Code.UNSUPPORTED_ENCODING,
             f"{file.name!r} is compressed by a method other than deflate. Zip it again with that.",
         )
     # Folders are often named after the patient, and a file's name can appear in an error.

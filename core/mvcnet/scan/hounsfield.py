@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from mvcnet.errors import refusal
-from mvcnet.grid import Array
-from mvcnet.region import AIR_HU, DENSEST_HU
+from mvcnet.errors import Code, refusal
+from mvcnet.geometry import AIR_HU, DENSEST_HU, Array
 
 # Every CT slice shows some air, lung or fat. MR, windowed pictures, normalised arrays and
 # values that lack their intercept show none.
@@ -18,7 +17,7 @@ def check_hounsfield(slices: Array) -> None:
     low, high = _AIR_TO_FAT_HU
     if np.mean((sample >= low) & (sample <= high)) < _LEAST_SHARE:
         raise refusal(
-            "not_hounsfield",
+            Code.NOT_HOUNSFIELD,
             f"The values near the lesion run from {sample.min():g} to {sample.max():g} with no "
             "air or fat, so they cannot be Hounsfield units. Send the CT as the scanner made it, "
             "not windowed or normalised.",
@@ -28,5 +27,5 @@ def check_hounsfield(slices: Array) -> None:
 def clipped_hu(values: Array) -> Array:
     """float32, with scanners' padding (-2000, -3024) raised to air before it can be blended in."""
     if not np.isfinite(values).all():
-        raise refusal("not_hounsfield", "Voxels near the lesion are NaN or infinite.")
+        raise refusal(Code.NOT_HOUNSFIELD, "Voxels near the lesion are NaN or infinite.")
     return np.asarray(np.clip(values.astype(np.float32), AIR_HU, DENSEST_HU))

@@ -8,14 +8,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from mvcnet.errors import refusal
+from mvcnet.errors import Code, refusal
 from mvcnet.scan.base import Scan
-from mvcnet.scan.dicom import DicomScan
-from mvcnet.scan.dicom_series import Survey
+from mvcnet.scan.dicom.scan import DicomScan
+from mvcnet.scan.dicom.series import Survey
 from mvcnet.scan.files import ScanFile, files_on_disk, in_memory, unzipped
 from mvcnet.scan.policy import Policy
-from mvcnet.scan.staging import stage_volume
-from mvcnet.scan.volume import VOLUME_SUFFIXES, VolumeFile, VolumeImage
+from mvcnet.scan.volume.scan import VOLUME_SUFFIXES, VolumeFile, VolumeImage
+from mvcnet.scan.volume.staging import stage_volume
 from mvcnet.schema import SeriesSummary
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def scan_files(source: Any) -> Iterator[ScanFile]:
             yield from scan_files(item)
     else:
         raise refusal(
-            "no_scan",
+            Code.NO_SCAN,
             f"A {type(source).__name__} is not a scan. Give paths, pydicom datasets or a "
             "SimpleITK image.",
         )
@@ -84,11 +84,11 @@ def _choose(
     if not volumes or (series_uid is not None and len(files) > len(volumes)):
         return DicomScan(files, series_uid, policy)
     if series_uid is not None:
-        raise refusal("series_not_found", "A volume file has no series_uid. Leave it out.")
+        raise refusal(Code.SERIES_NOT_FOUND, "A volume file has no series_uid. Leave it out.")
     if len(volumes) > 1 or Survey([f for f in files if f is not volumes[0]], policy.limits).series:
         names = ", ".join(repr(file.name) for file in volumes[:5])
         raise refusal(
-            "ambiguous_series",
+            Code.AMBIGUOUS_SERIES,
             f"The files hold more than one scan, among them {names}. Send one volume alone, or "
             "name a DICOM series with series_uid.",
         )
@@ -102,7 +102,7 @@ def _choose(
 def files_to_upload(source: ScanSource) -> list[ScanFile]:
     """The source's files, and the data file beside a lone .mhd or .nhdr header."""
     if isinstance(source, Scan) or hasattr(source, "GetDirection"):
-        raise refusal("no_scan", "Only files and datasets can be uploaded whole.")
+        raise refusal(Code.NO_SCAN, "Only files and datasets can be uploaded whole.")
     files = list(scan_files(source))
     if len(files) == 1 and (path := files[0].path) and path.lower().endswith((".mhd", ".nhdr")):
         header = Path(path)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from mvcnet.errors import refusal
+from mvcnet.errors import Code, refusal
 
 T = TypeVar("T")
 
@@ -37,14 +37,14 @@ class Limits:
     def check_files(self, count: int) -> None:
         if count > self.max_files:
             raise refusal(
-                "too_many_files",
+                Code.TOO_MANY_FILES,
                 f"The limit is {self.max_files} files or frames. Send only the lesion's series.",
             )
 
     def check_unpacked(self, size: int) -> None:
         if size > self.max_unpacked_bytes:
             raise refusal(
-                "unpacked_too_large",
+                Code.UNPACKED_TOO_LARGE,
                 f"The files unpack to {size} bytes, and the limit is {self.max_unpacked_bytes}. "
                 "Send only the lesion's series.",
             )
@@ -52,7 +52,7 @@ class Limits:
     def check_frame(self, rows: int, columns: int) -> None:
         if rows * columns > self.max_frame_pixels:
             raise refusal(
-                "frame_too_large",
+                Code.FRAME_TOO_LARGE,
                 f"A slice has {columns} x {rows} pixels, and the limit is "
                 f"{self.max_frame_pixels} in all. Crop the scan.",
             )
@@ -60,7 +60,7 @@ class Limits:
     def check_lesions(self, count: int) -> None:
         if count > self.max_lesions:
             raise refusal(
-                "too_many_lesions",
+                Code.TOO_MANY_LESIONS,
                 f"There are {count} lesions, and the limit is {self.max_lesions}. Send fewer at "
                 "once.",
             )
@@ -68,7 +68,7 @@ class Limits:
     def check_regions(self, voxels: int) -> None:
         if voxels > self.max_region_voxels:
             raise refusal(
-                "region_too_large",
+                Code.REGION_TOO_LARGE,
                 f"The lesions span {voxels} voxels, and the limit is {self.max_region_voxels}. "
                 "Send fewer lesions at once.",
             )

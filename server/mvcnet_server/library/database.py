@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from mvcnet.errors import missing_extra, refusal
+from mvcnet.errors import Code, missing_extra, refusal
 from mvcnet_server.library.tables import REVISION
 from mvcnet_server.settings import Settings
 from mvcnet_server.telemetry import log
@@ -34,7 +34,7 @@ class Database:
             reason = getattr(cause, "sqlite_errorname", type(cause).__name__)
             log("database failure", error, reason=reason)
             raise refusal(
-                "storage_unavailable",
+                Code.STORAGE_UNAVAILABLE,
                 f"The library's database is unreachable, full or busy ({reason}). Nothing stored "
                 "before is lost. Try again once it is mended.",
             ) from None
@@ -60,7 +60,7 @@ class Database:
                 command.upgrade(settings, "head")
             except util.CommandError as error:
                 raise refusal(
-                    "invalid_settings", "A later release wrote this library. Upgrade mvcnet."
+                    Code.INVALID_SETTINGS, "A later release wrote this library. Upgrade mvcnet."
                 ) from error
             log("library migrated", revision=REVISION)
 
@@ -84,7 +84,7 @@ def _create_engine(settings: Settings) -> sa.Engine:
             raise ValueError
     except (ArgumentError, ValueError):
         raise refusal(
-            "invalid_settings", "The database URL must be postgresql://USER:PASSWORD@HOST/NAME."
+            Code.INVALID_SETTINGS, "The database URL must be postgresql://USER:PASSWORD@HOST/NAME."
         ) from None
     try:
         url = url.set(drivername="postgresql+psycopg")

@@ -11,10 +11,9 @@ from typing import Any, Self
 import faiss
 import numpy as np
 
-from mvcnet.engine import Device
-from mvcnet.errors import refusal
-from mvcnet.grid import Array
-from mvcnet.reference import ReferenceLesion, read_reference
+from mvcnet.errors import Code, refusal
+from mvcnet.geometry import Array
+from mvcnet.model import Device, ReferenceLesion, read_reference
 from mvcnet.schema import Options, SimilarLesion
 
 # Database key (negative for a reference lesion), id, label, diameter, scan hash, patient key.
@@ -50,7 +49,7 @@ class SearchIndex:
         if device == "cuda":
             if not faiss.get_num_gpus():
                 raise refusal(
-                    "invalid_settings",
+                    Code.INVALID_SETTINGS,
                     "A GPU was asked for, and FAISS sees none. Install the gpu extra.",
                 )
             self._resources = faiss.StandardGpuResources()

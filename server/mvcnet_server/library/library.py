@@ -3,11 +3,10 @@
 import threading
 from collections.abc import Sequence
 
-from mvcnet.cubes import stored_side_mm
-from mvcnet.engine import Engine
-from mvcnet.grid import Array
-from mvcnet.region import Region
+from mvcnet.geometry import Array, Region
+from mvcnet.model import Engine
 from mvcnet.schema import Labelling, Options, SimilarLesion, StoredLesion
+from mvcnet.tables import stored_side_mm
 from mvcnet_server.library.database import Database
 from mvcnet_server.library.index import SearchIndex
 from mvcnet_server.library.store import Store

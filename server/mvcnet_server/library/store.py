@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 import sqlalchemy as sa
 
-from mvcnet.errors import refusal
-from mvcnet.grid import Array
-from mvcnet.region import Region
+from mvcnet.errors import Code, refusal
+from mvcnet.geometry import Array, Region
 from mvcnet.schema import Labelling, StoredLesion, StoredLesions
 from mvcnet_server.library.database import Database
 from mvcnet_server.library.index import Entry, picture_address
@@ -200,5 +199,5 @@ def _key_of(connection: sa.Connection, identifier: str) -> int:
 
 def _present(found: Sequence[T]) -> T:
     if not found:
-        raise refusal("not_found", "The library has no lesion with this id.")
+        raise refusal(Code.NOT_FOUND, "The library has no lesion with this id.")
     return found[0]

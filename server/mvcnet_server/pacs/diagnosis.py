@@ -11,16 +11,16 @@ from typing import IO, Any
 
 import pydicom
 
-from mvcnet.cutting import Targets
-from mvcnet.errors import refusal
+from mvcnet.errors import Code, refusal
 from mvcnet.marks import read_marks
+from mvcnet.pipeline import Targets
 from mvcnet.scan import ScanFile
-from mvcnet.scan import dicom_elements as tags
+from mvcnet.scan.dicom import elements as tags
 from mvcnet.schema import Diagnosis, PacsRequest
 from mvcnet_server.pacs.dicomweb import PARALLEL_REQUESTS, DicomWeb
 from mvcnet_server.service import Service
-from mvcnet_server.spool import Extent
 from mvcnet_server.telemetry import log, timed
+from mvcnet_server.uploads.spool import Extent
 
 _KEYS = {f"{tag:08X}": tag for tag in tags.WANTED if tag <= tags.RESCALE_TYPE}
 
@@ -28,7 +28,7 @@ _KEYS = {f"{tag:08X}": tag for tag in tags.WANTED if tag <= tags.RESCALE_TYPE}
 def diagnose_in_pacs(service: Service, name: str, request: PacsRequest) -> Diagnosis:
     if name not in service.settings.pacs:
         known = ", ".join(service.settings.pacs) or "none"
-        raise refusal("unknown_pacs", f"No PACS has that name. MVCNET_PACS names: {known}.")
+        raise refusal(Code.UNKNOWN_PACS, f"No PACS has that name. MVCNET_PACS names: {known}.")
     options = (
         request.model_copy(update={"include": (*request.include, "report")})
         if request.store_report
@@ -73,7 +73,7 @@ class _RemoteSeries:
             uids = [tags.text(header.values[tags.SOP_INSTANCE_UID]) for header in headers]
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise refusal(
-                "pacs_bad_reply", "The PACS sent metadata that is not DICOM JSON."
+                Code.PACS_BAD_REPLY, "The PACS sent metadata that is not DICOM JSON."
             ) from error
         self.files = [
             ScanFile(uid, 0, partial(self._open, uid), header=header)

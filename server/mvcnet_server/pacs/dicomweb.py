@@ -11,7 +11,7 @@ from multipart import parse_options_header
 from pydicom import Dataset
 from requests.adapters import HTTPAdapter, Retry
 
-from mvcnet.errors import MvcnetError, refusal
+from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.scan.files import ScanFile, in_memory
 from mvcnet_server.settings import Pacs
 
@@ -67,7 +67,7 @@ class DicomWeb:
             # `reply.content` would read 10 KiB at a time.
             body, boundary = b"".join(reply.iter_content(1 << 20)), _boundary(reply)
             if boundary + b"--" not in body[-512:]:
-                raise self._error("pacs_partial_reply", _CUT_SHORT)
+                raise self._error(Code.PACS_PARTIAL_REPLY, _CUT_SHORT)
             start = body.index(b"\r\n\r\n", body.index(boundary)) + 4
             return in_memory(sop_instance_uid, body[start : body.rindex(b"\r\n" + boundary)])
 
@@ -82,24 +82,24 @@ class DicomWeb:
     def store(self, datasets: Sequence[Dataset]) -> None:
         with self._translating():
             if self._client.store_instances(datasets).get("FailedSOPSequence"):
-                raise self._error("pacs_store_failed", "did not store the whole report")
+                raise self._error(Code.PACS_STORE_FAILED, "did not store the whole report")
 
     def close(self) -> None:
         self._session.close()
 
     def _some(self, found: list[Any], what: str) -> list[Any]:
         if not found:
-            raise self._error("pacs_empty_reply", f"lists no such {what}. Check the UIDs")
+            raise self._error(Code.PACS_EMPTY_REPLY, f"lists no such {what}. Check the UIDs")
         return found
 
-    def _error(self, code: str, what: str) -> MvcnetError:
+    def _error(self, code: Code, what: str) -> MvcnetError:
         return refusal(code, f"The PACS {self._name!r} {what}.")
 
     def _check(self, response: requests.Response, **_: Any) -> None:
         status, is_store = response.status_code, response.request.method == "POST"
         if status in (401, 403):
             raise self._error(
-                "pacs_refused", f"refused the gateway (HTTP {status}). Check its credentials"
+                Code.PACS_REFUSED, f"refused the gateway (HTTP {status}). Check its credentials"
             )
         if (
             is_store
@@ -107,19 +107,21 @@ class DicomWeb:
             and not (status == 202 and b"00081198" not in response.content)
         ):
             raise self._error(
-                "pacs_store_failed", f"did not store the whole report (HTTP {status})"
+                Code.PACS_STORE_FAILED, f"did not store the whole report (HTTP {status})"
             )
         if status in (404, 410):
             raise self._error(
-                "pacs_not_found", "has no such study, series or instance. Check the UIDs"
+                Code.PACS_NOT_FOUND, "has no such study, series or instance. Check the UIDs"
             )
         if status == 206:
-            raise self._error("pacs_partial_reply", "has only a part of what was asked (HTTP 206)")
+            raise self._error(
+                Code.PACS_PARTIAL_REPLY, "has only a part of what was asked (HTTP 206)"
+            )
         if status >= 300:
-            raise self._error("pacs_bad_reply", f"answered HTTP {status}")
+            raise self._error(Code.PACS_BAD_REPLY, f"answered HTTP {status}")
         if "additional results" in response.headers.get("Warning", "").lower():
             raise self._error(
-                "pacs_paged_reply", "gave only a first page. Raise its limit on results"
+                Code.PACS_PAGED_REPLY, "gave only a first page. Raise its limit on results"
             )
 
     @contextmanager
@@ -128,18 +130,18 @@ class DicomWeb:
             yield
         except requests.exceptions.SSLError:
             raise self._error(
-                "pacs_unreachable", "has a certificate that is not trusted. Set its ca_file"
+                Code.PACS_UNREACHABLE, "has a certificate that is not trusted. Set its ca_file"
             ) from None
         except requests.exceptions.ChunkedEncodingError:
-            raise self._error("pacs_partial_reply", _CUT_SHORT) from None
+            raise self._error(Code.PACS_PARTIAL_REPLY, _CUT_SHORT) from None
         except (requests.ConnectionError, requests.Timeout) as error:
             # A time-out within a body arrives as a ConnectionError.
             if isinstance(error, requests.Timeout) or "timed out" in str(error):
-                raise self._error("pacs_timeout", "did not answer in time") from None
-            raise self._error("pacs_unreachable", "cannot be reached. Check its url") from None
+                raise self._error(Code.PACS_TIMEOUT, "did not answer in time") from None
+            raise self._error(Code.PACS_UNREACHABLE, "cannot be reached. Check its url") from None
         except (OSError, ValueError, LookupError, TypeError):
             raise self._error(
-                "pacs_bad_reply", "sent a reply that is not DICOMweb. Check its url"
+                Code.PACS_BAD_REPLY, "sent a reply that is not DICOMweb. Check its url"
             ) from None
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from pydicom import Dataset, uid
 from pynetdicom import AE, Association, build_context, build_role, evt, sop_class
 
-from mvcnet.errors import refusal
+from mvcnet.errors import Code, refusal
 from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
-from mvcnet.scan import dicom_elements as tags
-from mvcnet.scan.codecs import COMPRESSED_SYNTAXES
+from mvcnet.scan.dicom import elements as tags
+from mvcnet.scan.dicom.codecs import COMPRESSED_SYNTAXES
 from mvcnet.scan.files import in_memory
 from mvcnet_server.pacs.node_config import NodeConfig
 from mvcnet_server.telemetry import log
@@ -117,11 +117,12 @@ class Dimse:
             self._wanted = None
         if final.get("Status") != _SUCCESS:
             raise refusal(
-                "pacs_partial_reply", f"The PACS did not send the whole series ({_status(final)})."
+                Code.PACS_PARTIAL_REPLY,
+                f"The PACS did not send the whole series ({_status(final)}).",
             )
         if not any(folder.iterdir()):
             raise refusal(
-                "pacs_empty_reply", "The PACS does not have the series that the mark refers to."
+                Code.PACS_EMPTY_REPLY, "The PACS does not have the series that the mark refers to."
             )
 
     def send(self, datasets: Sequence[Dataset]) -> None:
@@ -135,7 +136,7 @@ class Dimse:
                     *_WARNINGS,
                 ):
                     raise refusal(
-                        "pacs_store_failed",
+                        Code.PACS_STORE_FAILED,
                         f"The PACS did not store the report ({_status(reply)}).",
                     )
 
@@ -148,15 +149,16 @@ class Dimse:
         )
         if association.is_rejected:
             raise refusal(
-                "pacs_refused", "The PACS refused the node. Add the node to its list of modalities."
+                Code.PACS_REFUSED,
+                "The PACS refused the node. Add the node to its list of modalities.",
             )
         if not association.is_established:
-            raise refusal("pacs_unreachable", "The PACS cannot be reached.")
+            raise refusal(Code.PACS_UNREACHABLE, "The PACS cannot be reached.")
         try:
             yield association
         except (RuntimeError, ValueError) as error:  # it went away, or accepted no suitable context
             raise refusal(
-                "pacs_refused", "The PACS broke off, or does not offer this service."
+                Code.PACS_REFUSED, "The PACS broke off, or does not offer this service."
             ) from error
         finally:
             association.release()

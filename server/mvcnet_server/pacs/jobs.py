@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from mvcnet.errors import refusal
+from mvcnet.errors import Code, refusal
 
 FORMAT_VERSION = 1
 _SCHEMA = f"""
@@ -43,7 +43,7 @@ class Jobs:
         with self._transaction() as database:
             if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
                 raise refusal(
-                    "invalid_settings", f"A later release wrote {self._path}. Upgrade mvcnet."
+                    Code.INVALID_SETTINGS, f"A later release wrote {self._path}. Upgrade mvcnet."
                 )
             database.executescript(_SCHEMA)
 

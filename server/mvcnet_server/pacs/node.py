@@ -12,18 +12,18 @@ from pathlib import Path
 import pydicom
 from pydicom import Dataset
 
-from mvcnet.errors import MvcnetError, refusal
+from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.marks import Marks, read_marks
 from mvcnet.marks.structured_report import evidence_series
 from mvcnet.printing import aligned
-from mvcnet.reports import MANUFACTURER
+from mvcnet.reports.dicom import MANUFACTURER
 from mvcnet.scan.files import in_memory
 from mvcnet_client.clients import Client
 from mvcnet_server.pacs.dimse import SEGMENTATIONS, Dimse
 from mvcnet_server.pacs.jobs import Job, Jobs
 from mvcnet_server.pacs.node_config import NodeConfig
-from mvcnet_server.scratch import scratch_folder
 from mvcnet_server.telemetry import LOG_CONFIG, log
+from mvcnet_server.uploads.scratch import scratch_folder
 
 _POLL_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 3600
 
@@ -84,7 +84,7 @@ class _Node:
             known = (
                 error
                 if isinstance(error, MvcnetError)
-                else refusal("internal_error", type(error).__name__)
+                else refusal(Code.INTERNAL_ERROR, type(error).__name__)
             )
             wait = min(config.retry_seconds * 2 ** min(job.attempts, 20), _LONGEST_WAIT_SECONDS)
             is_last = job.attempts + 1 >= config.attempts
@@ -124,7 +124,7 @@ class _Node:
         for number, (series_uid, of_series) in enumerate(by_series.items()):
             if series_uid is None:
                 raise refusal(
-                    "invalid_mark", "A mark does not name the one series that it was made on."
+                    Code.INVALID_MARK, "A mark does not name the one series that it was made on."
                 )
             self.dimse.retrieve(
                 _header(job).StudyInstanceUID, series_uid, scan := folder / str(number)

@@ -16,7 +16,7 @@ from pydantic import (
     ValidationError,
 )
 
-from mvcnet.errors import explain, refusal
+from mvcnet.errors import Code, explain, refusal
 from mvcnet.marks import Mark
 from mvcnet.schema import Diameter
 from mvcnet_client.session import DEFAULT_URL
@@ -75,7 +75,7 @@ def read_config(path: Path) -> NodeConfig:
     try:
         config = NodeConfig.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except ValidationError as error:
-        raise refusal("invalid_settings", f"{path}: {explain(error)}") from error
+        raise refusal(Code.INVALID_SETTINGS, f"{path}: {explain(error)}") from error
     except ValueError as error:
-        raise refusal("invalid_settings", f"{path} is not TOML in UTF-8: {error}.") from error
+        raise refusal(Code.INVALID_SETTINGS, f"{path} is not TOML in UTF-8: {error}.") from error
     return config.model_copy(update={"data_dir": path.parent / config.data_dir})

@@ -1,0 +1,164 @@
+"""The original voxels around one lesion, and their one binary format."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from mvcnet.errors import Code, refusal
+from mvcnet.geometry.grid import Array, Grid, is_sound
+
+FORMAT_VERSION = 1
+MAX_DIAMETER_MM = 500
+AIR_HU = -1024.0
+DENSEST_HU = 32767.0
+SCAN_HASH_BYTES = 16
+_ALIGNED_PIXELS = 1e-4
+_POINTS_AT_ONCE = 1 << 14  # so that the work stays in the processor's cache
+
+
+def hash_scan(identity: str) -> bytes:
+    return hashlib.sha256(identity.encode()).digest()[:SCAN_HASH_BYTES]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A crop of each slice near a lesion. It holds no name, date or UID."""
+
+    voxels_hu: Array  # float32: slices x rows x columns
+    grid: Grid
+    scan_ends: Array  # 3 x 2: whether the scan ends where the crop does
+    scan_hash: bytes  # the same for all regions of one series
+    center_lps_mm: Array
+    diameter_mm: float
+
+    def covers(self, side_mm: float) -> bool:
+        """Whether it holds all that the scan had of a cube around the centre."""
+        _, beyond = self.grid.cube_box(self.center_lps_mm, side_mm)
+        return not (beyond & ~self.scan_ends).any()
+
+    def crop(self, side_mm: float) -> Self:
+        """The region that the scan itself would give for a cube of this side."""
+        if not self.covers(side_mm):
+            raise refusal(
+                Code.REGION_TOO_SMALL,
+                f"The model needs a cube of {side_mm:g} mm around the centre, and the region "
+                "holds less. Cut it again for the model that GET /v1/model describes.",
+            )
+        box, _ = self.grid.cube_box(self.center_lps_mm, side_mm)
+        ends = self.scan_ends & self.grid.ends_touched(box)
+        return replace(
+            self, voxels_hu=self.voxels_hu[box], grid=self.grid.crop(box), scan_ends=ends
+        )
+
+    @property
+    def coarsest_spacing_mm(self) -> float:
+        """The largest pixel side, slice step or slice thickness."""
+        grid = self.grid
+        return float(max(*grid.spacing_mm, *np.diff(grid.depths_mm), *grid.thicknesses_mm))
+
+    def sample(self, offsets_lps_mm: Array) -> Array:
+        """HU at offsets from the centre (3 x points, float32).
+
+        Bilinear in the two nearest slices, and linear between them. Beyond the outer face of the
+        last voxel is air.
+        """
+        starts = range(0, offsets_lps_mm.shape[1], _POINTS_AT_ONCE)
+        return np.concatenate(
+            [self._sample(offsets_lps_mm[:, at : at + _POINTS_AT_ONCE]) for at in starts]
+        )
+
+    def _sample(self, offsets_lps_mm: Array) -> Array:
+        grid = self.grid
+        slices, rows, columns = grid.shape
+        to_grid = np.vstack([grid.normal, grid.lps_to_pixel.T]).astype(np.float32)
+        moved = to_grid @ offsets_lps_mm
+        depth, pixels = moved[0], moved[1:]
+        center_depth = grid.normal @ self.center_lps_mm
+        between = np.interp(depth, grid.depths_mm - center_depth, np.arange(slices))
+        near = np.minimum(between.astype(np.intp), slices - 2)
+        centers = (self.center_lps_mm - grid.positions_lps_mm) @ grid.lps_to_pixel
+        centers = centers.T.astype(np.float32)
+        if np.ptp(centers, axis=1).max() < _ALIGNED_PIXELS:
+            lower, upper = self._bilinear(near, pixels + centers[:, :1], (0, rows * columns))
+        else:
+            (lower,), (upper,) = (
+                self._bilinear(index, pixels + centers.take(index, axis=1), (0,))
+                for index in (near, near + 1)
+            )
+        values: Array = lower + (upper - lower) * (between - near).astype(np.float32)
+        first, last = (float(end - center_depth) for end in grid.depth_range_mm)
+        values[(depth < first) | (depth > last)] = AIR_HU
+        return values
+
+    def _bilinear(self, slices: Array, pixels: Array, starts: tuple[int, ...]) -> list[Array]:
+        """Interpolate at the same pixels once for each offset into the flattened voxels."""
+        _, rows, columns = self.voxels_hu.shape
+        last = np.array([[columns - 1], [rows - 1]], np.float32)
+        inside = np.minimum(np.maximum(pixels, 0), last)
+        corner = np.minimum(np.floor(inside), last - 1)
+        across, down = inside - corner
+        column, row = corner.astype(np.int32)
+        index = slices * (rows * columns) + (row * columns + column)
+        outside = np.logical_or(*(np.abs(pixels - inside) > 0.5))
+        flat = self.voxels_hu.ravel()
+        found = []
+        for start in starts:
+            a, b, c, d = (flat[start + step :].take(index) for step in (0, 1, columns, columns + 1))
+            top, bottom = a + (b - a) * across, c + (d - c) * across
+            found.append(np.where(outside, np.float32(AIR_HU), top + (bottom - top) * down))
+        return found
+
+    def to_bytes(self) -> bytes:
+        whole = self.voxels_hu.astype(np.int16)
+        tensors = {
+            "mvcnet_region_version": np.array([FORMAT_VERSION], np.int32),
+            "voxels_hu": whole if np.array_equal(whole, self.voxels_hu) else self.voxels_hu,
+            "positions_lps_mm": self.grid.positions_lps_mm,
+            "pixel_steps_lps_mm": self.grid.pixel_steps_lps_mm,
+            "thicknesses_mm": self.grid.thicknesses_mm,
+            "scan_ends": self.scan_ends,
+            "scan_hash": np.frombuffer(self.scan_hash, np.uint8),
+            "center_lps_mm": self.center_lps_mm,
+            "diameter_mm": np.array([self.diameter_mm], np.float64),
+        }
+        return safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in tensors.items()})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        try:
+            return cls._from_tensors(safetensors.numpy.load(data))
+        except (SafetensorError, KeyError, ValueError, TypeError) as error:
+            reason = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise refusal(
+                Code.INVALID_REGION, f"Not a region as the SDK sends it: {reason}."
+            ) from error
+
+    @classmethod
+    def _from_tensors(cls, tensors: dict[str, Array]) -> Self:
+        def numbers(name: str, *shape: int) -> Array:
+            if tensors[name].shape != shape or not np.isfinite(tensors[name]).all():
+                raise ValueError(f"{name} must be finite and of shape {shape}")
+            return tensors[name].astype(np.float64)
+
+        if (version := numbers("mvcnet_region_version", 1)[0]) != FORMAT_VERSION:
+            raise ValueError(f"its format is {version:g}, and this release reads {FORMAT_VERSION}")
+        voxels = tensors["voxels_hu"].astype(np.float32)
+        if voxels.ndim != 3 or min(voxels.shape) < 2:
+            raise ValueError("voxels_hu must have at least two slices, rows and columns")
+        if not AIR_HU <= voxels.min() <= voxels.max() <= DENSEST_HU:
+            raise ValueError(f"voxels_hu must lie between {AIR_HU:g} and {DENSEST_HU:g}")
+        slices, rows, columns = voxels.shape
+        positions = numbers("positions_lps_mm", slices, 3)
+        steps = numbers("pixel_steps_lps_mm", 2, 3)
+        grid = Grid(positions, steps, numbers("thicknesses_mm", slices), rows, columns)
+        if not is_sound(positions, steps) or np.diff(grid.depths_mm).min() <= 0:
+            raise ValueError("its slices must be flat and in order of depth")
+        center, diameter = numbers("center_lps_mm", 3), float(numbers("diameter_mm", 1)[0])
+        if not grid.contains(center) or not 0 < diameter <= MAX_DIAMETER_MM:
+            raise ValueError("its centre must lie inside it, and its diameter be positive")
+        scan_hash = numbers("scan_hash", SCAN_HASH_BYTES).astype(np.uint8).tobytes()
+        return cls(voxels, grid, numbers("scan_ends", 3, 2) != 0, scan_hash, center, diameter)

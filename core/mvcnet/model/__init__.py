@@ -1,0 +1,57 @@
+"""An exported model: its manifest, the engines that run it, and its reference lesions."""
+
+from mvcnet.model.engine import (
+    DIAMETER,
+    FUSED,
+    HEAD_OUTPUTS,
+    LESION_SCORE,
+    MAX_BATCH_SIZE,
+    Device,
+    EmbeddedEngine,
+    Engine,
+    Graph,
+    Outputs,
+    Tensors,
+    graphs,
+    model_path,
+    whole_graph,
+)
+from mvcnet.model.manifest import (
+    ENSEMBLE,
+    MANIFEST_FILE,
+    WEIGHTS_FILE,
+    Applicability,
+    Manifest,
+    ServedModel,
+    read_manifest,
+    shipped_repository,
+)
+from mvcnet.model.reference import Reference, ReferenceLesion, read_reference
+
+__all__ = [
+    "DIAMETER",
+    "ENSEMBLE",
+    "FUSED",
+    "HEAD_OUTPUTS",
+    "LESION_SCORE",
+    "MANIFEST_FILE",
+    "MAX_BATCH_SIZE",
+    "WEIGHTS_FILE",
+    "Applicability",
+    "Device",
+    "EmbeddedEngine",
+    "Engine",
+    "Graph",
+    "Manifest",
+    "Outputs",
+    "Reference",
+    "ReferenceLesion",
+    "ServedModel",
+    "Tensors",
+    "graphs",
+    "model_path",
+    "read_manifest",
+    "read_reference",
+    "shipped_repository",
+    "whole_graph",
+]

@@ -1,0 +1,1 @@
+"""A diagnosis as pictures and as DICOM objects."""

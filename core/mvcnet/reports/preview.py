@@ -1,0 +1,50 @@
+"""Views as pictures."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from mvcnet.geometry import Array, Region, ViewSpec, cut_views
+
+_WINDOW_HU = (-1000, 400)
+_TILE_PIXELS = 160
+_CAPTION_PIXELS, _GAP_PIXELS = 16, 4
+
+
+def grey(view_hu: Array) -> Image.Image:
+    return Image.fromarray(np.interp(view_hu, _WINDOW_HU, (0, 255)).round().astype(np.uint8))
+
+
+def contact_sheet(
+    tiles: Sequence[tuple[str, Array]], columns: int, size: tuple[int, int] | None = None
+) -> Image.Image:
+    """Captioned pictures in a grid, each enlarged to `size` if one is given."""
+    width, height = size or tiles[0][1].shape[::-1]
+    cell = width + _GAP_PIXELS, height + _CAPTION_PIXELS + _GAP_PIXELS
+    sheet = Image.new("L", (cell[0] * columns, cell[1] * -(-len(tiles) // columns)))
+    draw = ImageDraw.Draw(sheet)
+    for index, (caption, view_hu) in enumerate(tiles):
+        left, top = cell[0] * (index % columns) + _GAP_PIXELS // 2, cell[1] * (index // columns)
+        draw.text((left, top + 2), caption, fill=255)
+        picture = grey(view_hu).resize((width, height), Image.Resampling.BICUBIC)
+        sheet.paste(picture, (left, top + _CAPTION_PIXELS))
+    return sheet
+
+
+def view_sheet(names: Sequence[str], views_hu: Array) -> Image.Image:
+    tiles = list(zip(names, views_hu, strict=True))
+    return contact_sheet(tiles, min(3, len(tiles)), (_TILE_PIXELS, _TILE_PIXELS))
+
+
+def lesion_picture(region: Region, side_mm: float | None = None) -> Image.Image:
+    """The nine views at full sharpness, by default at a size that suits the lesion."""
+    spec = ViewSpec(pixels=_TILE_PIXELS, field_mm=side_mm or max(40, region.diameter_mm + 20))
+    return view_sheet(spec.names, cut_views(region, spec))
+
+
+def png(picture: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    picture.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""DICOM CT series: their headers, their geometry and their pixels."""

@@ -1,0 +1,147 @@
+"""The stored pixels of chosen frames, and their meaning in HU."""
+
+import io
+import struct
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from typing import IO, Literal
+
+import numpy as np
+
+from mvcnet.errors import Code, refusal
+from mvcnet.geometry import AIR_HU, Array
+from mvcnet.scan.dicom import elements as tags
+from mvcnet.scan.dicom.codecs import Encoded, check_supported, decode, starts_frame
+from mvcnet.scan.dicom.elements import inflate
+from mvcnet.scan.dicom.frames import Frame
+from mvcnet.scan.files import ScanFile, skip_to
+from mvcnet.scan.policy import NativeRunner
+
+_BATCH_BYTES = 1 << 24
+_MAX_INFLATED_BYTES = 1 << 28
+# Converters write US, unspecified, on ordinary CT. Other types are iodine maps and the like.
+_HU_TYPES = ("", "HU", "US", "HOUNSFIELD", "HOUNSFIELD UNITS")
+# A padding value in this range could be anatomy, and is left alone.
+_TISSUE_HU = (-1000, 3000)
+
+
+def read_stored(
+    frames: Sequence[Frame], rows: slice, run_native: NativeRunner
+) -> Iterator[tuple[Frame, Array]]:
+    """These rows of each frame's stored values, a few frames at a time to bound memory."""
+    pixels = frames[0].unsigned(tags.ROWS) * frames[0].unsigned(tags.COLUMNS)
+    in_file_order = sorted(frames, key=lambda frame: (id(frame.file), frame.number or 0))
+    pending = (
+        found
+        for _, of_file in groupby(in_file_order, key=lambda frame: id(frame.file))
+        for found in _read_file(list(of_file), rows)
+    )
+    while batch := list(islice(pending, max(1, _BATCH_BYTES // (2 * pixels)))):
+        jobs = [(data,) for _, data in batch if isinstance(data, Encoded)]
+        decoded = iter(run_native(decode, jobs) if jobs else ())
+        for frame, data in batch:
+            yield frame, next(decoded)[rows] if isinstance(data, Encoded) else data
+
+
+def to_hounsfield(frame: Frame, stored: Array) -> Array:
+    if (unit := frame.text(tags.RESCALE_TYPE).upper()) not in _HU_TYPES:
+        raise refusal(
+            Code.NOT_HOUNSFIELD,
+            f"The series holds values of type {unit!r}, not HU. Send the conventional CT series.",
+        )
+    slope, intercept = (
+        _rescale(frame, tags.RESCALE_SLOPE, 1),
+        _rescale(frame, tags.RESCALE_INTERCEPT, 0),
+    )
+    bits = 8 * stored.itemsize
+    unused = max(0, bits - (frame.unsigned(tags.BITS_STORED) or bits))
+    # The two shifts drop overlay bits and extend the sign.
+    values: Array = ((stored << unused) >> unused) * slope + intercept
+    if tags.PIXEL_PADDING_VALUE in frame.values:
+        # The bits are compared, since writers often give -2000 as the unsigned 63536.
+        padding = np.array(frame.unsigned(tags.PIXEL_PADDING_VALUE)).astype(stored.dtype)
+        if not _TISSUE_HU[0] < padding * slope + intercept < _TISSUE_HU[1]:
+            values[stored == padding] = AIR_HU
+    return values
+
+
+def _rescale(frame: Frame, tag: int, default: float) -> float:
+    found = frame.numbers(tag, 1) if frame.text(tag) else (default,)
+    if found is None or abs(found[0]) > 1e6 or (default and not found[0]):
+        raise frame.file.damaged("its rescale slope or intercept is not a usable number")
+    return found[0]
+
+
+def _read_file(frames: Sequence[Frame], rows: slice) -> Iterator[tuple[Frame, Array | Encoded]]:
+    first, file = frames[0], frames[0].file
+    shape = first.unsigned(tags.ROWS), first.unsigned(tags.COLUMNS)
+    bits = first.unsigned(tags.BITS_ALLOCATED)
+    if first.unsigned(tags.SAMPLES_PER_PIXEL) > 1 or bits not in (8, 16, 32):
+        raise refusal(Code.NOT_HOUNSFIELD, f"{file.name!r} holds a picture, not CT numbers.")
+    dtype = np.dtype(f"{'i' if first.unsigned(tags.PIXEL_REPRESENTATION) else 'u'}{bits // 8}")
+    size = shape[0] * shape[1] * dtype.itemsize
+    elements = first.up_to_pixels
+    if elements is None or (length := elements.values.get(tags.PIXEL_DATA)) is None:
+        raise file.damaged("it has no pixel data")
+    wanted = {(frame.number or 1) - 1: frame for frame in frames}
+    count = int(first.scalar(tags.NUMBER_OF_FRAMES, 1)) if first.number else 1
+    with file.open() as stream:
+        if length == tags.UNDEFINED_LENGTH:
+            check_supported(elements.syntax, file.name)
+            skip_to(stream, elements.end)
+            for index, data in _encoded_frames(file, stream, elements.syntax, wanted, size):
+                yield wanted[index], Encoded(file.name, elements.syntax, data, shape, dtype)
+        elif not 0 <= length - count * size < 2:
+            raise file.damaged("its pixel data does not fit its rows and columns")
+        else:
+            source: IO[bytes] = stream
+            if elements.syntax == tags.DEFLATED:
+                needed = elements.end + (max(wanted) + 1) * size
+                source = io.BytesIO(
+                    inflate(stream, elements.start, min(needed, _MAX_INFLATED_BYTES))
+                )
+            row_size = size // shape[0]
+            for index, frame in wanted.items():
+                start = elements.end + index * size
+                skip_to(source, start + rows.start * row_size)
+                data = _exactly(file, source, (rows.stop - rows.start) * row_size)
+                if rows.stop < shape[0]:  # a slice that is cut short is refused, wherever it ends
+                    skip_to(source, start + size - 1)
+                    _exactly(file, source, 1)
+                order: Literal["<", ">"] = ">" if elements.syntax == tags.BIG_ENDIAN else "<"
+                stored = np.frombuffer(data, dtype.newbyteorder(order))
+                yield frame, stored.reshape(-1, shape[1]).astype(dtype, copy=False)
+        skip_to(stream, file.size)  # a zip checks a member's CRC when its end is reached
+
+
+def _encoded_frames(
+    file: ScanFile, stream: IO[bytes], syntax: str, wanted: dict[int, Frame], size: int
+) -> Iterator[tuple[int, bytes]]:
+    """Join the fragments (PS3.5 A.4) of the wanted frames, and skip the others."""
+    index, data, last = -1, bytearray(), max(wanted)
+    (offset_table_size,) = struct.unpack("<4xI", _exactly(file, stream, 8))
+    skip_to(stream, stream.tell() + offset_table_size)
+    while True:
+        tag, length = struct.unpack("<4sI", _exactly(file, stream, 8))
+        ended = tag == b"\xfe\xff\xdd\xe0"
+        if not ended and (tag != b"\xfe\xff\x00\xe0" or len(data) + length > 4 * size + (1 << 16)):
+            raise file.damaged("its compressed pixel data is corrupt")
+        head = b"" if ended else _exactly(file, stream, min(length, 4))
+        if ended or index < 0 or starts_frame(syntax, head):
+            if index in wanted:
+                yield index, bytes(data)
+            if index == last:
+                return
+            if ended:
+                raise file.damaged("it holds fewer frames than its header says")
+            index, data = index + 1, bytearray()
+        if index in wanted:
+            data += head + _exactly(file, stream, length - len(head))
+        else:
+            skip_to(stream, stream.tell() + length - len(head))
+
+
+def _exactly(file: ScanFile, stream: IO[bytes], size: int) -> bytes:
+    if len(data := stream.read(size)) < size:
+        raise file.damaged("its pixel data is cut short")
+    return data

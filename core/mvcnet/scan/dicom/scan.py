@@ -1,0 +1,189 @@
+"""A DICOM series as a Scan."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mvcnet.errors import Code, refusal
+from mvcnet.geometry import Array, Box, Grid, format_point, is_sound
+from mvcnet.scan.base import Scan
+from mvcnet.scan.dicom import elements as tags
+from mvcnet.scan.dicom.frames import Frame
+from mvcnet.scan.dicom.pixels import read_stored, to_hounsfield
+from mvcnet.scan.dicom.series import Survey, single_stack
+from mvcnet.scan.files import ScanFile
+from mvcnet.scan.hounsfield import check_hounsfield, clipped_hu
+from mvcnet.scan.policy import Policy
+from mvcnet.schema import Lesion, Placement
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+_SAME_POSITION_MM = 0.01
+# One missing slice doubles a step. A change of spacing lasts, so it shows in the nearby steps.
+_GAP_RATIO = 1.6
+_NEARBY_STEPS = 5
+MAX_STEP_MM = 20.0
+_DENSER_THAN_AIR_HU = -900
+
+
+class DicomScan(Scan):
+    def __init__(self, files: Sequence[ScanFile], series_uid: str | None, policy: Policy) -> None:
+        survey = Survey(files, policy.limits)
+        series_uid = survey.choose(series_uid)
+        self._unreadable = survey.unreadable
+        frames, steps = single_stack(survey.series[series_uid])
+        rows, columns = frames[0].unsigned(tags.ROWS), frames[0].unsigned(tags.COLUMNS)
+        policy.limits.check_frame(rows, columns)
+        positions = np.array([frame.position_lps_mm for frame in frames])
+        if not is_sound(positions, steps):
+            raise refusal(
+                Code.INVALID_GEOMETRY, "A slice's ImagePositionPatient is out of all range."
+            )
+        normal = np.cross(*steps)
+        depths = positions @ normal / np.linalg.norm(normal)
+        order = np.argsort(depths)
+        is_new = np.diff(depths[order], prepend=-np.inf) > _SAME_POSITION_MM
+        if is_new.sum() < 2:
+            raise refusal(
+                Code.REPEATED_POSITIONS,
+                f"All {len(frames)} images lie at one position. Send a series that spans the "
+                "lesion.",
+            )
+        self._images_at = np.bincount(np.cumsum(is_new) - 1)
+        self._all_frames = frames
+        self.frames = [frames[index] for index in order[is_new]]
+        thicknesses = np.array([frame.scalar(tags.SLICE_THICKNESS, 0) for frame in self.frames])
+        grid = Grid(positions[order[is_new]], steps, thicknesses, rows, columns)
+        super().__init__(grid, series_uid, policy)
+        self._identity = series_uid or repr(self.frames[0].values)
+
+    def read(self, boxes: Sequence[Box]) -> list[Array]:
+        crops = [np.empty(box.shape, np.float32) for box in boxes]
+        zeroed = [np.empty(box.shape[:2], bool) for box in boxes]
+        frames, targets = {}, defaultdict(list)
+        for box, crop, flags in zip(boxes, crops, zeroed, strict=True):
+            for frame, plane, is_zero in zip(self.frames[box.slices], crop, flags, strict=True):
+                frames[id(frame)] = frame
+                targets[id(frame)].append((box, plane, is_zero))
+        self.policy.prefetch({frame.file.name for frame in frames.values()})
+        top, bottom = min(box.rows.start for box in boxes), max(box.rows.stop for box in boxes)
+        samples, stride = [], max(1, self.grid.columns // 64)
+        band = read_stored(list(frames.values()), slice(top, bottom), self.policy.run_native)
+        for count, (frame, stored) in enumerate(band):
+            if count % 4 == 0:
+                samples.append(to_hounsfield(frame, stored[::stride, ::stride]))
+            for box, plane, is_zero in targets[id(frame)]:
+                rows = stored[box.rows.start - top : box.rows.stop - top]
+                plane[:], is_zero[:] = to_hounsfield(frame, rows[:, box.columns]), ~rows.any(axis=1)
+        check_hounsfield(np.array(samples))
+        for box, crop, flags in zip(boxes, crops, zeroed, strict=True):
+            _check_zeroed(self.frames[box.slices], crop, flags)
+        return [clipped_hu(crop) for crop in crops]
+
+    def check(self, box: Box) -> None:
+        numbers = [frame.values.get(tags.ACQUISITION_NUMBER) for frame in self.frames[box.slices]]
+        returns = len(list(groupby(numbers))) - len(set(numbers))
+        if self._images_at[box.slices].max() > 1 or returns > len(numbers) // 3:
+            raise refusal(
+                Code.REPEATED_POSITIONS,
+                "The series shows the lesion twice, as two phases or acquisitions would. "
+                "Send the files of one acquisition.",
+            )
+        self._check_gaps(box.slices)
+        # An unreadable file leaves no gap to see if it was the scan's first or last.
+        if self._unreadable and self.grid.ends_touched(box)[0].any():
+            raise self._unreadable[0]
+
+    def image_header(self, placement: Placement) -> "Dataset":
+        import pydicom
+
+        file = self.frames[self.grid.nearest_slice(np.array(placement.center_lps_mm))[0]].file
+        with file.open() as stream:
+            try:
+                return pydicom.dcmread(stream, stop_before_pixels=True, force=True)
+            except Exception as error:  # pydicom's errors have no common base
+                raise file.damaged("its header is corrupt") from error
+
+    def _check_gaps(self, slices: slice) -> None:
+        steps = np.diff(self.grid.depths_mm)
+        thicknesses = self.grid.thicknesses_mm
+        indexes = np.arange(slices.start, slices.stop - 1)
+        covered = (thicknesses[indexes] + thicknesses[indexes + 1]) / 2
+        for index in indexes[steps[indexes] > np.minimum(_GAP_RATIO * covered, MAX_STEP_MM)]:
+            sides = steps[max(0, index - _NEARBY_STEPS) : index], steps[index + 1 :][:_NEARBY_STEPS]
+            usual = max(
+                (np.sort(side)[(len(side) - 1) // 2] for side in sides if len(side)),
+                default=np.inf,
+            )
+            if steps[index] <= min(_GAP_RATIO * usual, MAX_STEP_MM):
+                continue
+            if self._unreadable:
+                raise self._unreadable[0]
+            before, after = (
+                f"instance {frame.instance_number} at LPS {format_point(position)}"
+                for frame, position in zip(
+                    self.frames[index : index + 2], self.grid.positions_lps_mm[index:], strict=False
+                )
+            )
+            raise refusal(
+                Code.MISSING_SLICES,
+                f"Slices are missing at the lesion: {steps[index]:.2f} mm lie between {before} and "
+                f"{after}. Send the whole series.",
+            )
+
+    def frames_named(
+        self, instance_number: int | None, uid: str | None, number: int | None
+    ) -> list[Frame]:
+        return [
+            frame
+            for frame in self._all_frames
+            if instance_number in (None, frame.instance_number)
+            and uid in (None, frame.text(tags.SOP_INSTANCE_UID))
+            and number in (None, frame.number or 1)
+        ]
+
+    def _index_to_lps(self, lesion: Lesion) -> Array:
+        if lesion.center_pixel is None:
+            raise refusal(
+                Code.INVALID_LESION,
+                "center_voxel is for volume files, since DICOM slices have no one order. "
+                "Give center_pixel with instance_number or sop_instance_uid.",
+            )
+        named = self.frames_named(
+            lesion.instance_number, lesion.sop_instance_uid, lesion.frame_number
+        )
+        if len(named) != 1:
+            raise refusal(
+                Code.INVALID_LESION,
+                f"{len(named)} slices of the series match the image that center_pixel names. Name "
+                "exactly one by instance_number, sop_instance_uid and, if multi-frame, "
+                "frame_number.",
+            )
+        return np.asarray(
+            named[0].position_lps_mm + lesion.center_pixel @ self.grid.pixel_steps_lps_mm
+        )
+
+    def _with_index(self, placement: Placement) -> Placement:
+        index, pixel = self.grid.nearest_slice(np.array(placement.center_lps_mm))
+        frame = self.frames[index]
+        return placement.model_copy(
+            update={
+                "center_pixel": tuple(pixel.round(4).tolist()),
+                "instance_number": frame.instance_number,
+                "sop_instance_uid": frame.text(tags.SOP_INSTANCE_UID) or None,
+                "frame_number": frame.number,
+            }
+        )
+
+
+def _check_zeroed(frames: Sequence[Frame], voxels_hu: Array, is_zero: Array) -> None:
+    """An interrupted copy leaves rows of zeros, where the slices on both sides show anatomy."""
+    if is_zero.any():
+        shows = ~is_zero & (voxels_hu.max(axis=2) > _DENSER_THAN_AIR_HU)
+        between = np.logical_or.accumulate(shows) & np.logical_or.accumulate(shows[::-1])[::-1]
+        if len(found := np.flatnonzero((is_zero & between).any(axis=1))):
+            raise frames[found[0]].file.damaged("rows of its pixels are all zero")

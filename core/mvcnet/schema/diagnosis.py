@@ -1,0 +1,107 @@
+"""The reply to a request for a diagnosis."""
+
+import base64
+from typing import Literal
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    Field,
+)
+
+from mvcnet.geometry import Array, Point
+from mvcnet.schema.inputs import Source
+
+
+class Placement(BaseModel):
+    """Where a lesion lies in its scan, in each frame that the scan has."""
+
+    id: str
+    center_lps_mm: Point
+    diameter_mm: float
+    center_pixel: tuple[float, float] | None = None
+    center_voxel: Point | None = None
+    instance_number: int | None = None
+    sop_instance_uid: str | None = None
+    frame_number: int | None = None
+
+
+class Abstention(BaseModel):
+    """Why the model does not apply."""
+
+    code: str
+    message: str
+
+
+class View(BaseModel):
+    name: str
+    embedding: list[float]
+
+
+class SimilarLesion(BaseModel):
+    id: str
+    similarity: float = Field(description="The cosine between the two search vectors")
+    label: str | None
+    diameter_mm: float
+    rating: float | None = Field(default=None, description="The readers' mean rating")
+    source: Source
+    picture: str | None = Field(default=None, description="For a site's lesion: its views' address")
+
+
+class ViewEvidence(BaseModel):
+    name: str
+    scores: dict[str, float] = Field(description="This view's term in each class's logit")
+    heat_map: list[list[float]] = Field(
+        description="By row and column: how far the view's support for the likeliest class falls "
+        "when that patch is replaced by lung"
+    )
+    picture: str = Field(description="A PNG of the view, in base64")
+
+
+class Evidence(BaseModel):
+    """A class's logit is its base score plus its score in every view."""
+
+    base_scores: dict[str, float] = Field(description="The bias and the diameter's term")
+    views: list[ViewEvidence]
+
+
+class LesionResult(Placement):
+    label: str | None
+    probabilities: dict[str, float] | None
+    abstained: Abstention | None
+    views: list[View]
+    search_vector: list[float]
+    similar: list[SimilarLesion]
+    preview: str | None = Field(default=None, description="A PNG of the views, in base64")
+    evidence: Evidence | None = None
+
+    @property
+    def embeddings(self) -> Array:
+        """float32: views x embedding size."""
+        return np.array([view.embedding for view in self.views], np.float32)
+
+
+class ModelIdentity(BaseModel):
+    name: str
+    fingerprint: str
+
+
+class ScanFacts(BaseModel):
+    series_uid: str | None
+    spacing_mm: Point = Field(description="Between columns, rows and slices")
+
+
+class DicomFile(BaseModel):
+    kind: Literal["report", "key_image"]
+    sop_instance_uid: str
+    data: str = Field(description="The file, in base64")
+
+    def to_bytes(self) -> bytes:
+        return base64.b64decode(self.data)
+
+
+class Diagnosis(BaseModel):
+    model: ModelIdentity
+    scan: ScanFacts
+    lesions: list[LesionResult]
+    reports: list[DicomFile] = []

@@ -1,0 +1,46 @@
+"""A site's own lesions."""
+
+import json
+from typing import Literal
+
+from pydantic import (
+    BaseModel,
+    Field,
+    JsonValue,
+    field_validator,
+)
+
+from mvcnet.geometry import Point
+from mvcnet.schema.inputs import Input, Text
+
+
+class Labelling(Input):
+    """What a site says of a lesion in its library. A field that is left out stays as it is."""
+
+    label: Text | None = None
+    patient_key: Text | None = Field(default=None, description="A pseudonym, never a name")
+    metadata: dict[str, JsonValue] = Field(default={}, description="A JSON object of up to 16 KiB")
+
+    @field_validator("metadata")
+    @classmethod
+    def _check_size(cls, metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if len(json.dumps(metadata, allow_nan=False, ensure_ascii=False).encode()) > 1 << 14:
+            raise ValueError("it is larger than 16 KiB")
+        return metadata
+
+
+class StoredLesion(BaseModel):
+    id: str
+    label: str | None
+    patient_key: str | None
+    metadata: dict[str, JsonValue]
+    center_lps_mm: Point
+    diameter_mm: float
+    added_at: str
+    status: Literal["searchable", "pending", "too_small"] = Field(description="For this model")
+    picture: str
+
+
+class StoredLesions(BaseModel):
+    lesions: list[StoredLesion]
+    next: int | None = Field(default=None, description="Pass as `after` for the next page")

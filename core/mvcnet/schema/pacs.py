@@ -1,0 +1,27 @@
+"""A request to diagnose a series that is in a PACS."""
+
+from typing import Self
+
+from pydantic import (
+    Field,
+    model_validator,
+)
+
+from mvcnet.schema.inputs import Diameter, Lesion, Options, Uid
+
+
+class PacsRequest(Options):
+    """A series in a PACS, with `lesions` or with the UID of a mark that is stored there."""
+
+    study_uid: Uid
+    series_uid: Uid
+    lesions: tuple[Lesion, ...] = ()
+    annotation_uid: Uid | None = Field(default=None, description="A SEG, RTSTRUCT or SR instance")
+    diameter_mm: Diameter | None = Field(default=None, description="For marks that have no size")
+    store_report: bool = Field(default=False, description="Send the report and key image back")
+
+    @model_validator(mode="after")
+    def _check_lesions(self) -> Self:
+        if bool(self.lesions) == bool(self.annotation_uid):
+            raise ValueError("Give either lesions or annotation_uid")
+        return self

@@ -1,0 +1,55 @@
+"""Regions as MetaImage cubes, which `mvcnet train` and other tools read."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mvcnet.geometry import Array, Region
+
+TABLE_FILE = "lesions.csv"
+_REGULAR_MM = 0.01
+
+
+def stored_side_mm(diameter_mm: float) -> float:
+    """How much of a lesion is kept. No model decides this, so that later ones can use it."""
+    return max(96.0, diameter_mm + 32)
+
+
+def write_cube(region: Region, folder: Path, name: str) -> dict[str, object]:
+    """Write the cube, and return the cells that place the lesion in the folder's table.
+
+    It keeps the original voxels. Tilted or uneven slices, which MetaImage lacks, are resampled.
+    """
+    import SimpleITK
+
+    grid, voxels = region.grid, region.voxels_hu
+    span_mm = grid.depths_mm[-1] - grid.depths_mm[0]
+    origin, count = grid.positions_lps_mm[0], grid.shape[0]
+    step = grid.normal * span_mm / (count - 1)
+    regular = origin + np.arange(count)[:, None] * step
+    if np.abs(regular - grid.positions_lps_mm).max() > _REGULAR_MM:
+        count = int(span_mm / min(grid.spacing_mm)) + 2
+        step = grid.normal * span_mm / (count - 1)
+        nearest, _ = grid.nearest_slice(region.center_lps_mm)
+        origin = grid.positions_lps_mm[nearest] - grid.normal * (
+            grid.depths_mm[nearest] - grid.depths_mm[0]
+        )
+        voxels = _resampled(region, origin, step, count)
+    steps = np.vstack([grid.pixel_steps_lps_mm, step])
+    spacing = np.linalg.norm(steps, axis=1)
+    image = SimpleITK.GetImageFromArray(voxels.round().astype(np.int16))
+    image.SetOrigin(origin.tolist())
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((steps.T / spacing).ravel().tolist())
+    (folder / "cubes").mkdir(parents=True, exist_ok=True)
+    SimpleITK.WriteImage(image, str(folder / "cubes" / f"{name}.mha"))
+    center = zip(("x_mm", "y_mm", "z_mm"), region.center_lps_mm.round(4).tolist(), strict=True)
+    return {"scan": f"cubes/{name}.mha", **dict(center), "diameter_mm": region.diameter_mm}
+
+
+def _resampled(region: Region, origin: Array, step: Array, count: int) -> Array:
+    grid = region.grid
+    rows, columns = np.mgrid[: grid.rows, : grid.columns].reshape(2, -1)
+    plane = origin - region.center_lps_mm + np.stack([columns, rows], 1) @ grid.pixel_steps_lps_mm
+    planes = [region.sample((plane + index * step).T.astype(np.float32)) for index in range(count)]
+    return np.reshape(planes, (count, grid.rows, grid.columns))

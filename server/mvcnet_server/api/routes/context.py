@@ -1,0 +1,50 @@
+"""What the routes share: the service, the form that names lesions, and JSON replies."""
+
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import Request, Response
+from pydantic import BaseModel
+
+from mvcnet.errors import MvcnetError
+from mvcnet_server.api.forms import Extras, LesionForm, parse_form, parse_lesions
+from mvcnet_server.api.multipart_body import Fields, receive
+from mvcnet_server.service import Service
+from mvcnet_server.uploads.sieve import Sieve
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.state.service
+    return service
+
+
+def json_reply(model: BaseModel, status: int = 200) -> Response:
+    """FastAPI would validate the reply a second time."""
+    return Response(model.model_dump_json(), status, media_type="application/json")
+
+
+@asynccontextmanager
+async def lesion_form(
+    request: Request, extras: type[Extras], side_mm: Callable[[float], float]
+) -> AsyncIterator[LesionForm[Extras]]:
+    policy = service_of(request).policy
+
+    def sieve_for(fields: Fields) -> Sieve | None:
+        try:
+            lesions = parse_lesions(fields, policy.limits)
+        except MvcnetError:  # the rest of the lesion may follow the files
+            return None
+        return Sieve(lesions, side_mm) if lesions else None
+
+    # A file without a name leaves nothing behind, however the process ends.
+    with tempfile.TemporaryFile(dir=policy.scratch_dir) as spool:
+        yield parse_form(
+            await receive(request, spool, policy.limits, sieve_for), extras, policy.limits
+        )
+
+
+def binary(media_type: str) -> dict[str, Any]:
+    """The arguments that describe a route whose reply is not JSON."""
+    return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}

@@ -1,0 +1,70 @@
+"""The library."""
+
+from typing import Annotated
+
+from anyio.to_thread import run_sync
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from mvcnet.geometry import Region
+from mvcnet.reports.preview import lesion_picture, png
+from mvcnet.schema import Labelling, Lesion, StoredLesion, StoredLesions, Text
+from mvcnet.tables import stored_side_mm
+from mvcnet_server.api.forms import ScanChoice, describe_form
+from mvcnet_server.api.routes.context import binary, json_reply, lesion_form, service_of
+
+router = APIRouter(prefix="/v1/lesions", tags=["library"])
+LesionId = Annotated[Text, Path()]
+
+
+@router.post(
+    "",
+    status_code=201,
+    response_model=StoredLesions,
+    openapi_extra=describe_form(Lesion, ScanChoice, Labelling),
+)
+async def add_lesions(request: Request) -> Response:
+    """Adding a lesion again makes no second one; it takes the fields that are given."""
+    service = service_of(request)
+    async with lesion_form(request, Labelling, stored_side_mm) as form:
+        added = await run_sync(
+            lambda: service.library.add(service.regions(form, stored_side_mm), form.extras)
+        )
+    return json_reply(StoredLesions(lesions=added), 201)
+
+
+@router.get("")
+def list_lesions(
+    request: Request,
+    after: Annotated[int, Query(ge=0, le=2**53)] = 0,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    label: Text | None = None,
+) -> StoredLesions:
+    return service_of(request).library.store.page(after, limit, label)
+
+
+@router.get("/{id}")
+def get_lesion(request: Request, id: LesionId) -> StoredLesion:
+    return service_of(request).library.store.get(id)
+
+
+@router.patch("/{id}")
+def relabel_lesion(request: Request, id: LesionId, labelling: Labelling) -> StoredLesion:
+    return service_of(request).library.relabel(id, labelling)
+
+
+@router.delete("/{id}", status_code=204)
+def erase_lesion(request: Request, id: LesionId) -> None:
+    service_of(request).library.erase(id)
+
+
+@router.get("/{id}/views.png", **binary("image/png"))
+def lesion_views(request: Request, id: LesionId) -> Response:
+    region = Region.from_bytes(service_of(request).library.store.region_bytes(id))
+    return Response(png(lesion_picture(region)), media_type="image/png")
+
+
+@router.get("/{id}/region", **binary("application/octet-stream"))
+def lesion_region(request: Request, id: LesionId) -> Response:
+    """The stored voxels, in the format that the `regions` field takes."""
+    data = service_of(request).library.store.region_bytes(id)
+    return Response(data, media_type="application/octet-stream")

@@ -1,0 +1,62 @@
+"""Runs the gateway under uvicorn."""
+
+import os
+import signal
+import ssl
+import sys
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+
+from mvcnet.errors import Code, refusal
+from mvcnet.model import read_manifest
+from mvcnet_server.settings import is_loopback, load_settings
+from mvcnet_server.uploads.scratch import scratch_folder
+
+# How the workers learn of the folder that they share.
+_SCRATCH_VARIABLE = "_MVCNET_SCRATCH"
+
+
+def serve() -> None:
+    settings = load_settings()
+    if not is_loopback(settings.host) and not settings.has_keys:
+        raise refusal(
+            Code.INVALID_SETTINGS,
+            f"Listening on {settings.host} would open patients' data to the network. Set "
+            "MVCNET_API_KEYS to a secret of at least 16 characters.",
+        )
+    read_manifest(settings.model_repository)
+    # uvicorn raises SIGTERM again once it has drained; this lets the scratch folder be removed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with scratch_folder(settings.data_dir) as scratch:
+        os.environ[_SCRATCH_VARIABLE] = str(scratch)
+        if settings.workers > 1:  # read when prometheus_client is imported
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(scratch)
+        from mvcnet_server.api.protocol import ImpatientProtocol
+        from mvcnet_server.telemetry import LOG_CONFIG
+
+        uvicorn.run(
+            f"{__name__}:{worker_app.__name__}",
+            factory=True,
+            host=settings.host,
+            port=settings.port,
+            workers=settings.workers,
+            http=ImpatientProtocol,
+            ws="none",
+            lifespan="on",
+            log_config=LOG_CONFIG,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+            ssl_ca_certs=settings.tls_client_ca and str(settings.tls_client_ca),
+            ssl_cert_reqs=ssl.CERT_REQUIRED if settings.tls_client_ca else ssl.CERT_NONE,
+        )
+
+
+def worker_app() -> Any:
+    from mvcnet_server.api.app import create_app
+
+    return create_app(load_settings(), Path(os.environ[_SCRATCH_VARIABLE]))

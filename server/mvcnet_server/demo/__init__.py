@@ -1,0 +1,1 @@
+"""A synthetic scan, and a gateway to try it on."""

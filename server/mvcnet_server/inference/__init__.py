@@ -1,0 +1,1 @@
+"""From Regions to results: the diagnoser, its evidence, and Triton."""

@@ -1,0 +1,1 @@
+"""Uploaded scans: their spools, held scans, and decoding apart from the gateway."""

@@ -1,0 +1,133 @@
+"""Scans that are uploaded once and asked about often, in a folder that all workers share."""
+
+import copy
+import json
+import os
+import re
+import secrets
+import shutil
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import astuple, replace
+from pathlib import Path
+from typing import IO
+
+from mvcnet.errors import Code, refusal
+from mvcnet.scan import Policy, Scan, ScanFile, open_scan
+from mvcnet.scan.opening import list_series
+from mvcnet.schema import HeldScan
+from mvcnet_server.settings import Settings
+from mvcnet_server.uploads.scratch import locked
+from mvcnet_server.uploads.spool import Extent
+
+_SPOOL, _INDEX = "upload", "index.json"
+_MOST_OPEN = 8
+
+
+class HeldScans:
+    """The least recently used scans make room for new ones."""
+
+    def __init__(self, root: Path, settings: Settings, policy: Policy) -> None:
+        root.mkdir(exist_ok=True)
+        self._root, self._settings, self._policy = root, settings, policy
+        self._open: dict[tuple[str, str | None], Scan] = {}
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def receiving(self) -> Iterator[IO[bytes]]:
+        """A spool to upload into, which is gone again unless `keep` accepts it."""
+        (folder := self._root / secrets.token_hex(16)).mkdir()
+        try:
+            with (folder / _SPOOL).open("w+b") as spool:
+                yield spool
+        finally:
+            if not (folder / _INDEX).exists():
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def keep(self, spool: IO[bytes], extents: Sequence[Extent]) -> HeldScan:
+        folder = Path(spool.name).parent
+        series = list_series([extent.in_spool(spool) for extent in extents], self._policy)
+        self.make_room(folder, 0)
+        (folder / _INDEX).write_text(json.dumps(list(map(astuple, extents))))
+        return HeldScan(
+            id=folder.name, expires_after_seconds=self._settings.held_scan_seconds, series=series
+        )
+
+    def folder(self, scan_id: str) -> Path:
+        """Asking for a scan also renews it."""
+        with suppress(FileNotFoundError):
+            if re.fullmatch("[0-9a-f]{32}", scan_id):
+                os.utime(self._root / scan_id / _INDEX)
+                return self._root / scan_id
+        raise refusal(
+            Code.NOT_FOUND, "No scan is held under this id; it may have expired. Upload it again."
+        )
+
+    def files(self, scan_id: str) -> list[ScanFile]:
+        """The spool stays open for as long as anything refers to these files."""
+        folder = self.folder(scan_id)
+        extents = [Extent(*fields) for fields in json.loads((folder / _INDEX).read_text())]
+        spool = open(os.open(folder / _SPOOL, os.O_RDONLY), "rb", closefd=False)  # noqa: SIM115
+        weakref.finalize(spool, os.close, spool.fileno())
+        return [extent.in_spool(spool) for extent in extents]
+
+    def scan(self, scan_id: str, series_uid: str | None) -> Scan:
+        folder, key = self.folder(scan_id), (scan_id, series_uid)
+        with self._lock:
+            scan = self._open.pop(key, None)
+        if scan is None:
+            # A request may still be reading a scan that is deleted, so its last user closes it.
+            with ExitStack() as cleanup:
+                policy = replace(self._policy, scratch_dir=folder)
+                opened = cleanup.enter_context(open_scan(self.files(scan_id), series_uid, policy))
+                scan = copy.copy(opened)  # the stack itself keeps the original alive
+                weakref.finalize(scan, cleanup.pop_all().close)
+            self.make_room(folder, 0)
+        with self._lock:
+            self._open[key] = scan
+            while len(self._open) > _MOST_OPEN:
+                del self._open[next(iter(self._open))]
+        return scan
+
+    def delete(self, scan_id: str) -> None:
+        shutil.rmtree(self.folder(scan_id), ignore_errors=True)
+        self.expire()
+
+    def expire(self) -> None:
+        for used_at, folder in self._held():
+            if time.time() - used_at > self._settings.held_scan_seconds:
+                shutil.rmtree(folder, ignore_errors=True)
+        with self._lock:
+            self._open = {key: s for key, s in self._open.items() if (self._root / key[0]).exists()}
+
+    def make_room(self, folder: Path, more_bytes: int) -> None:
+        """Evict other scans until this one fits, with `more_bytes` to come."""
+        room = self._settings.max_held_bytes - _size(folder) - more_bytes
+        if room < 0:
+            raise refusal(
+                Code.UNPACKED_TOO_LARGE,
+                f"The scan is larger than the {self._settings.max_held_bytes} bytes that the "
+                "gateway holds in all.",
+            )
+        with locked(self._root):
+            others = [other for _, other in sorted(self._held(), reverse=True) if other != folder]
+            for count, other in enumerate(others, 2):
+                room -= _size(other)
+                if room < 0 or count > self._settings.max_held_scans:
+                    shutil.rmtree(other, ignore_errors=True)
+
+    def _held(self) -> list[tuple[float, Path]]:
+        found = []
+        for folder in self._root.iterdir():
+            with suppress(FileNotFoundError):
+                found.append(((folder / _INDEX).stat().st_mtime, folder))
+        return found
+
+
+def _size(folder: Path) -> int:
+    with suppress(FileNotFoundError):
+        return sum(path.stat().st_size for path in folder.rglob("*"))
+    return 0

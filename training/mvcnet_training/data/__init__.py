@@ -1,0 +1,1 @@
+"""What a model learns from: lesions, wrong points, and their variations."""

@@ -1,0 +1,131 @@
+"""The lesions of a table, with their voxels, in memory."""
+
+import hashlib
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from tqdm import tqdm
+
+from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.geometry import Region, ViewSpec
+from mvcnet.table_cutting import cut_rows
+from mvcnet.tables import Row, read_lesion_table, with_table_series
+
+SPHERE_DIAMETER = "sphere_diameter_mm"
+# Turned planes reach further than the cube's faces, and shifted ones further still.
+_TURNED = 2**0.5
+_SHIFT_ROOM_MM = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    id: str
+    patient: str
+    region: Region
+    label: str | None = None
+    fold: int | None = None
+    numbers: dict[str, float] = field(default_factory=dict)  # ratings and other side tasks
+
+    def unlabelled(self) -> Self:
+        return replace(self, label=None, numbers={})
+
+
+def room_for(spec: ViewSpec) -> Callable[[float], float]:
+    return lambda diameter_mm: _TURNED * spec.cube_side_mm(diameter_mm) + _SHIFT_ROOM_MM
+
+
+def load_examples(
+    table: Path,
+    side_mm: Callable[[float], float],
+    columns: Sequence[str] = (),
+    scans: Path | None = None,
+) -> list[Example]:
+    """Read each scan once. `columns` are kept as numbers wherever they are filled in."""
+    rows = read_lesion_table(table, also_required=("patient_id",))
+    _check_spelling(rows)
+    regions = {}
+    with tqdm(desc="Reading lesions", total=len(rows), disable=None, file=sys.stderr) as bar:
+        for outcomes in cut_rows(rows, scans or table.parent, side_mm):
+            for index, outcome in outcomes.items():
+                if isinstance(outcome, MvcnetError):
+                    raise rows[index].placed(outcome)
+                regions[index] = outcome[1]
+            bar.update(len(outcomes))
+    return [_example(row, index, regions[index], columns) for index, row in enumerate(rows)]
+
+
+def _example(row: Row, index: int, region: Region, columns: Sequence[str]) -> Example:
+    return Example(
+        row.cells.get("lesion_id", str(index + 1)),
+        row.text("patient_id"),
+        with_table_series(region, row),
+        row.cells.get("label"),
+        row.integer("fold") if "fold" in row.cells else None,
+        {column: row.number(column) for column in columns if column in row.cells},
+    )
+
+
+def _check_spelling(rows: Sequence[Row]) -> None:
+    """'Benign' beside 'benign' would train two classes, and 'NA' a class of unknowns."""
+    for column in ("label", "patient_id"):
+        spellings: dict[str, str] = {}
+        for row in rows:
+            value = row.cells.get(column, "")
+            if (first := spellings.setdefault(value.casefold(), value)) != value:
+                raise row.error(
+                    f"{column} is {value!r} here and {first!r} above. Spell it one way."
+                )
+            if value.casefold() in ("na", "n/a", "#n/a", "nan", "null", "-", "?"):
+                raise row.error(f"{column} is {value!r}. Leave the cell empty if it is unknown.")
+
+
+def classes_of(examples: Sequence[Example]) -> tuple[str, ...]:
+    classes = tuple(sorted({example.label for example in examples if example.label}))
+    if len(classes) < 2:
+        raise refusal(
+            Code.INVALID_TABLE,
+            f"The label column needs at least two classes, and has {len(classes)}.",
+        )
+    return classes
+
+
+def limited_to_cubes(spec: ViewSpec, examples: Sequence[Example]) -> ViewSpec:
+    """Hide from the model, at serving too, what most of its training cubes did not hold."""
+    regions = [example.region for example in examples]
+    held = np.array([_held_mm(region) for region in regions])
+    short = held < [spec.cube_side_mm(region.diameter_mm) for region in regions]
+    # Whole scans cut a region short on one side, and rarely; cubes do so on all sides.
+    is_cube = np.array([region.scan_ends.all() for region in regions])
+    if (short & is_cube).mean() < 0.05:
+        return spec
+    return spec.model_copy(update={"visible_mm": float(np.floor(np.median(held[short & is_cube])))})
+
+
+def _held_mm(region: Region) -> float:
+    low, high = region.grid.bounds_lps_mm()
+    return float(2 * min(*(region.center_lps_mm - low), *(high - region.center_lps_mm)))
+
+
+def with_label_fraction(examples: Sequence[Example], fraction: float, seed: int) -> list[Example]:
+    """Keep this share of each class's labels, and of the other lesions' ratings."""
+    order = np.random.default_rng(seed).permutation(len(examples))
+    kept: set[int] = set()
+    for label in {example.label for example in examples}:
+        members = [index for index in order if examples[index].label == label]
+        kept.update(members[: max(1, round(fraction * len(members)))])
+    return [e if index in kept else e.unlabelled() for index, e in enumerate(examples)]
+
+
+def digest(examples: Sequence[Example], with_labels: bool) -> str:
+    hashed = hashlib.sha256()
+    for example in examples:
+        region = example.region
+        hashed.update(repr((region.center_lps_mm.tolist(), region.diameter_mm)).encode())
+        hashed.update(region.voxels_hu[len(region.voxels_hu) // 2].tobytes())
+        if with_labels:
+            hashed.update(repr((example.label, example.numbers)).encode())
+    return hashed.hexdigest()

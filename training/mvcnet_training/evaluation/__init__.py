@@ -1,0 +1,1 @@
+"""Scores a recipe or a model by patient, beside its baselines."""

@@ -1,0 +1,149 @@
+"""An evaluation as text, and as one self-contained HTML page."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from sklearn.manifold import TSNE
+from sklearn.metrics import roc_curve
+
+from mvcnet.printing import aligned
+from mvcnet_training.evaluation.metrics import METRICS, reliability
+from mvcnet_training.evaluation.scoring import MODEL, Evaluation, scored_rows
+
+Table = tuple[str, list[list[str]]]
+
+_TSNE_LESIONS = 30
+_MARKERS = "os^vDP*Xh"
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em }
+td, th { padding: .2em .8em; text-align: left; border-bottom: 1px solid #ddd }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums } img { width: 23em }
+"""
+
+
+def as_text(evaluation: Evaluation) -> str:
+    return "\n\n".join(f"{title}\n{aligned(rows)}" for title, rows in _tables(evaluation.figures))
+
+
+def as_html(evaluation: Evaluation) -> str:
+    sections = [
+        f"<h2>{escape(title)}</h2><table>{_row(header, 'th')}{''.join(map(_row, rows))}</table>"
+        for title, (header, *rows) in _tables(evaluation.figures)
+    ]
+    with rc_context({"text.parse_math": False}):
+        plots = "".join(_plots(evaluation))
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8"><title>mvcnet evaluation</title>'
+        f"<style>{_STYLE}</style><h1>mvcnet evaluation</h1><p>Folds are split by patient. Figures "
+        "are means over the seeds, with 95% bootstrap intervals over patients. Plots and confusion "
+        f"matrices show the first seed.</p>{sections[0]}{plots}{''.join(sections[1:])}</html>"
+    )
+
+
+def _row(cells: Sequence[str], tag: str = "td") -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _figure(figure: dict[str, float | None]) -> str:
+    interval = f" ({_number(figure['low'])}-{_number(figure['high'])})" if "low" in figure else ""
+    return _number(figure["value"]) + interval
+
+
+def _tables(figures: dict[str, Any]) -> Iterator[Table]:
+    for rule, scores in figures["label_rules"].items():
+        rows = [
+            [name, *(_figure(found[m]) for m in METRICS)]
+            for name, found in scores["methods"].items()
+        ]
+        yield f"By the {rule}: {scores['lesions']} lesions", [["", *METRICS], *rows]
+    for key in ("size_bands", "label_fractions", "view_counts"):
+        if groups := figures.get(key):
+            rows = [["", "lesions", *next(iter(groups.values()))["methods"]]]
+            for name, scores in groups.items():
+                pairs = [
+                    f"{_figure(m['auc'])}; {_figure(m['accuracy'])}"
+                    for m in scores["methods"].values()
+                ]
+                rows.append([name, str(scores["lesions"]), *pairs])
+            yield f"{key.replace('_', ' ').capitalize()}: AUC; accuracy", rows
+    for key, title in (
+        ("neighbour_precision", "Neighbours from other patients that have the lesion's label"),
+        ("robustness", "Robustness"),
+        ("abstention", "Abstention"),
+    ):
+        if groups := figures.get(key):
+            rows = [[name, *(f"{v}" for v in values.values())] for name, values in groups.items()]
+            yield title, [["", *next(iter(groups.values()))], *rows]
+    rows = [
+        [name, actual, *map(str, counts)]
+        for name, matrix in figures["confusion"].items()
+        for actual, counts in zip(figures["classes"], matrix, strict=True)
+    ]
+    yield "Confusion", [["", "true class", *(f"called {c}" for c in figures["classes"])], *rows]
+
+
+def _plots(evaluation: Evaluation) -> Iterator[str]:
+    truth = evaluation.cohort.truth
+    roc = _axes("ROC", "1 - specificity", "sensitivity")
+    calibration = _axes("Reliability", "probability given", "share observed")
+    calibration.plot([0, 1], [0, 1], ":", color="grey")
+    for name, (run, *_) in evaluation.runs.items():
+        rows = scored_rows(truth, run)
+        probabilities = run.probabilities[rows]
+        is_class = truth[rows, None] == np.arange(probabilities.shape[1])
+        columns = slice(1, 2) if probabilities.shape[1] == 2 else slice(None)
+        roc.plot(
+            *roc_curve(is_class[:, columns].ravel(), probabilities[:, columns].ravel())[:2],
+            label=name,
+        )
+        calibration.plot(*reliability(truth[rows], probabilities)[:2], ".-", label=name)
+    yield from map(_image, (roc, calibration, _tsne(evaluation)))
+    for key, label in (("label_fractions", "share of the labels"), ("view_counts", "views")):
+        if groups := evaluation.figures.get(key):
+            curve = _axes(f"Accuracy by {label}", label, "accuracy")
+            for name in next(iter(groups.values()))["methods"]:
+                accuracy = [
+                    group["methods"][name]["accuracy"]["value"] for group in groups.values()
+                ]
+                curve.plot(list(map(float, groups)), accuracy, ".-", label=name)
+            yield _image(curve)
+
+
+def _tsne(evaluation: Evaluation) -> Axes:
+    embeddings = evaluation.runs[MODEL][0].embeddings
+    assert embeddings is not None
+    lesions, views, size = (shown := embeddings[:_TSNE_LESIONS]).shape
+    tsne = TSNE(perplexity=min(15, lesions * views - 1), init="random", random_state=0)
+    points = tsne.fit_transform(shown.reshape(-1, size)).reshape(lesions, views, 2)
+    axes = _axes("t-SNE of held-out views", "colour: lesion; shape: view", "")
+    colours = colormaps["turbo"](np.linspace(0, 1, lesions))
+    for view in range(views):
+        axes.scatter(points[:, view, 0], points[:, view, 1], c=colours, marker=_MARKERS[view], s=14)
+    return axes
+
+
+def _axes(title: str, across: str, up: str) -> Axes:
+    return Figure((4.2, 4.2), layout="constrained").add_subplot(
+        title=title, xlabel=across, ylabel=up
+    )
+
+
+def _image(axes: Axes) -> str:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(fontsize=8)
+    png, figure = io.BytesIO(), axes.get_figure()
+    assert isinstance(figure, Figure)
+    figure.savefig(png, format="png", dpi=150)
+    data = base64.b64encode(png.getvalue()).decode()
+    return f'<img alt="{escape(axes.get_title())}" src="data:image/png;base64,{data}">'

@@ -1,0 +1,1 @@
+"""Fits networks to data, resumably and over several ranks."""

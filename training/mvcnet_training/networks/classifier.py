@@ -1,0 +1,151 @@
+"""MVCNet: an encoder and a projector for each view, and a head that adds up the views' terms."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mvcnet_training.fitting.ranks import BatchNorm
+from mvcnet_training.fourier import Convolution
+from mvcnet_training.recipes.recipe import Architecture, Part, Recipe
+
+_MAX_SEARCH_SIZE = 128
+_APPEARANCE_SIZE = 32
+# How much each part of the search vector counts beside the class probabilities.
+_SCORE_WEIGHT, _SIDE_TASK_WEIGHT, _APPEARANCE_WEIGHT = 0.06, 0.08, 0.15
+
+
+class Blueprint(Part):
+    """All that fixes the shapes of a network's weights."""
+
+    recipe: Recipe
+    classes: tuple[str, ...]
+    side_tasks: tuple[str, ...] = ()
+
+
+class Encoder(nn.Module):
+    """One view in HU (batch x pixels x pixels) to its embedding."""
+
+    low: Tensor
+    width: Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        low, high = torch.tensor(architecture.hu_windows).T[:, :, None, None]
+        self.register_buffer("low", low.clone(), persistent=False)
+        self.register_buffer("width", high - low, persistent=False)
+        self.inner = slice(architecture.border_pixels, -architecture.border_pixels or None)
+        self.layers = nn.Sequential()
+        channels = len(architecture.hu_windows)
+        for block in architecture.blocks:
+            shape = block.kernel, block.stride, block.padding
+            self.layers.append(Convolution(channels, block.channels, *shape, bias=False))
+            # Pooling before the ReLU gives the same result from a quarter of the values.
+            pooling = [nn.MaxPool2d(3, 2)] if block.pool else []
+            self.layers.extend(
+                [BatchNorm(block.channels), *pooling, nn.ReLU(inplace=not block.pool)]
+            )
+            channels = block.channels
+
+    def forward(self, view_hu: Tensor) -> Tensor:
+        windowed = ((view_hu[:, None, self.inner, self.inner] - self.low) / self.width).clamp(0, 1)
+        features: Tensor = self.layers(windowed)
+        return features.flatten(1)
+
+
+def projector(sizes: Sequence[int]) -> nn.Module:
+    layers = nn.Sequential()
+    for inputs, outputs in pairwise(sizes):
+        layers.extend([nn.Linear(inputs, outputs), BatchNorm(outputs), nn.ReLU()])
+    return layers[:-2]
+
+
+class Verdict(NamedTuple):
+    probabilities: Tensor
+    search_vector: Tensor
+    view_scores: Tensor  # batch x views x classes; with the base scores they add up to the logits
+    base_scores: Tensor  # the bias and the diameter's term
+
+
+class Head(nn.Module):
+    """One linear layer over the concatenated embeddings, kept as a block for each view."""
+
+    appearance: Tensor
+    narrowing: Tensor
+
+    def __init__(self, blueprint: Blueprint, embedding_size: int) -> None:
+        super().__init__()
+        self.classes = len(blueprint.classes)
+        self.uses_diameter = blueprint.recipe.architecture.uses_diameter
+        outputs = self.classes + len(blueprint.side_tasks)
+        views = len(blueprint.recipe.views.names)
+        self.weight = nn.Parameter(torch.zeros(views, embedding_size, outputs))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.diameter_weight = nn.Parameter(torch.zeros(self.classes))
+        self.register_buffer("appearance", torch.randn(embedding_size, _APPEARANCE_SIZE))
+        size = self.classes + outputs + _APPEARANCE_SIZE + 1
+        narrowing = (
+            torch.eye(size) if size <= _MAX_SEARCH_SIZE else torch.randn(size, _MAX_SEARCH_SIZE)
+        )
+        self.register_buffer("narrowing", narrowing)
+
+    def terms(
+        self, embeddings: Tensor, diameter_mm: Tensor, blocks: Sequence[int] | slice = slice(None)
+    ) -> tuple[Tensor, Tensor]:
+        """Each view's term and the base term, for the classes and then the side tasks."""
+        per_view = (embeddings.transpose(0, 1) @ self.weight[blocks]).transpose(0, 1)
+        size = (diameter_mm[:, None] / 10).log() * self.diameter_weight * float(self.uses_diameter)
+        base = self.bias + functional.pad(size, (0, len(self.bias) - self.classes))
+        return per_view / embeddings.shape[1], base
+
+    @torch.no_grad()
+    def scale_scores(self, factor: float) -> None:
+        for parameter in (self.weight, self.bias, self.diameter_weight):
+            parameter[..., : self.classes] *= factor
+
+    def forward(self, embeddings: Tensor, diameter_mm: Tensor) -> Verdict:
+        per_view, base = self.terms(embeddings, diameter_mm)
+        total = per_view.sum(1) + base
+        scores = total[:, : self.classes]
+        probabilities = scores.softmax(1)
+        # With a constant among its parts, the cosine ranks much as the distance would.
+        parts = [
+            probabilities - 1 / self.classes,
+            _SCORE_WEIGHT * (scores - scores.mean(1, keepdim=True)),
+            _SIDE_TASK_WEIGHT * total[:, self.classes :],
+            _APPEARANCE_WEIGHT * functional.normalize(embeddings.mean(1) @ self.appearance),
+            torch.ones_like(scores[:, :1]),
+        ]
+        search_vector = functional.normalize(torch.cat(parts, 1) @ self.narrowing)
+        view_scores = per_view[:, :, : self.classes]
+        return Verdict(probabilities, search_vector, view_scores, base[:, : self.classes])
+
+
+class MVCNet(nn.Module):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        views, architecture = blueprint.recipe.views, blueprint.recipe.architecture
+        self.encoders = nn.ModuleList(Encoder(architecture) for _ in views.names)
+        with torch.no_grad():
+            blank = torch.zeros(1, views.pixels, views.pixels)
+            self.embedding_size: int = self.encoders[0].eval()(blank).shape[1]
+        self.head = Head(blueprint, self.embedding_size)
+
+    def embed(self, views_hu: Tensor, encoders: Sequence[int] | None = None) -> Tensor:
+        """Batch x views x size. `encoders` says which encoder reads each view."""
+        encoders = encoders or range(len(self.encoders))
+        if len(set(encoders)) == 1:
+            together: Tensor = self.encoders[encoders[0]](views_hu.flatten(0, 1))
+            return together.view(*views_hu.shape[:2], -1)
+        return torch.stack([self.encoders[e](views_hu[:, v]) for v, e in enumerate(encoders)], 1)
+
+    @torch.no_grad()
+    def copy_first_view(self) -> None:
+        """End a tied stage: every view starts from what the first encoder learned."""
+        for encoder in list(self.encoders)[1:]:
+            encoder.load_state_dict(self.encoders[0].state_dict())
+        self.head.weight[1:] = self.head.weight[0]

@@ -1,0 +1,133 @@
+"""Recipes: the data that describes a network and the stages that train it."""
+
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from mvcnet.errors import Code, explain, refusal
+from mvcnet.geometry import ViewSpec
+from mvcnet.model import Applicability
+
+_BUILT_IN = files("mvcnet_training") / "recipes"
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Block(Part):
+    """Convolution without bias, batch norm, ReLU and perhaps a 3 x 3 max pool of stride 2."""
+
+    channels: PositiveInt
+    kernel: PositiveInt
+    stride: PositiveInt = 1
+    padding: int = 0
+    pool: bool = False
+
+
+class Architecture(Part):
+    hu_windows: tuple[tuple[float, float], ...]  # one input channel each
+    border_pixels: NonNegativeInt = 0  # left to the gate, which needs more surroundings
+    blocks: tuple[Block, ...]
+    projector: tuple[PositiveInt, ...]
+    uses_diameter: bool = False
+
+
+class Augmentation(Part):
+    turn: bool = False  # turn and mirror the planes at random
+    shift_mm: NonNegativeFloat = 0  # standard deviation on each axis
+    thick_share: NonNegativeFloat = 0  # of lesions shown on slices of 2.5 to 5 mm
+    sharpness: NonNegativeFloat = 0  # blur or sharpen by up to this
+    noise_hu: NonNegativeFloat = 0
+    diameter_scale: tuple[PositiveFloat, PositiveFloat] = (1, 1)
+
+
+class Stage(Part):
+    objective: Literal["contrastive", "supervised"]
+    encoders: Literal["private", "tied", "frozen"] = "private"
+    epochs: PositiveInt
+    min_steps: int = 0  # more epochs are run where few lesions would give fewer steps than this
+    batch_size: int = Field(default=64, ge=2)
+    views_per_step: int | None = Field(default=None, ge=2)
+    optimizer: Literal["sgd", "adamw"] = "adamw"
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat = 0
+    milestones: tuple[int, ...] | None = None  # epochs that divide the rate by 10; else a cosine
+    temperature: PositiveFloat = 0.07
+    positive_in_denominator: bool = True
+    augmentation: Augmentation = Augmentation()
+    # It changes only rounding, so a run may resume on hardware that sets it otherwise.
+    mixed_precision: bool = Field(default=True, repr=False)
+
+    @property
+    def is_augmented(self) -> bool:
+        return self.augmentation != Augmentation()
+
+
+class Rating(Part):
+    """A column that grades two classes, for unlabelled lesions too."""
+
+    column: str
+    classes: tuple[str, str]  # below and above the midpoint
+    midpoint: float
+    steepness: PositiveFloat | None = None  # with it, the rating gives soft targets
+
+
+class Recipe(Part):
+    name: str
+    description: str = ""
+    views: ViewSpec
+    architecture: Architecture
+    stages: tuple[Stage, ...]
+    fine_tuning: Stage | None = None  # takes the place of the supervised stages on request
+    calibrate: bool = False  # scale the logits to fit the training labels
+    rating: Rating | None = None
+    side_tasks: tuple[str, ...] = ()  # columns to predict, where the table has them
+    side_task_weight: NonNegativeFloat = 0
+    applicability: Applicability = Applicability()
+
+    def fine_tuned(self) -> Self:
+        if self.fine_tuning is None:
+            return self
+        pretraining = [stage for stage in self.stages if stage.objective == "contrastive"]
+        return self.model_copy(update={"stages": (*pretraining, self.fine_tuning)})
+
+    def with_views(self, count: int) -> Self:
+        if not 2 <= count <= len(self.views.names):
+            raise refusal(Code.INVALID_SETTINGS, f"Give 2 to {len(self.views.names)} views.")
+        views = self.views.model_copy(update={"names": self.views.names[:count]})
+        return self.model_copy(update={"views": views})
+
+
+def load_recipe(name: str, inherited: Recipe | None = None) -> Recipe:
+    """A built-in recipe or a TOML file. The network of `inherited` replaces its own."""
+    built_in = {
+        entry.name.removesuffix(".toml"): entry
+        for entry in _BUILT_IN.iterdir()
+        if entry.name.endswith(".toml")
+    }
+    try:
+        fields = tomllib.loads(built_in.get(name, Path(name)).read_text(encoding="utf-8-sig"))
+        if inherited is not None:
+            fields |= {"views": inherited.views, "architecture": inherited.architecture}
+        return Recipe.model_validate(fields)
+    except ValidationError as error:
+        raise refusal(Code.INVALID_SETTINGS, f"The recipe {name}: {explain(error)}") from error
+    except (OSError, ValueError) as error:
+        raise refusal(
+            Code.INVALID_SETTINGS,
+            f"The recipe {name} cannot be read: {error}. Name a TOML file, or one of "
+            f"{', '.join(sorted(built_in))}.",
+        ) from error
