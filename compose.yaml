@@ -21,6 +21,7 @@ services:
     image: nvcr.io/nvidia/tritonserver:26.09-py3
     command: [tritonserver, --model-repository=/models, --disable-auto-complete-config]
     restart: unless-stopped
+    environment: { ORT_DISABLE_TELEMETRY: "1" }
     volumes: [./model_repository:/models:ro]
     deploy:
       resources:

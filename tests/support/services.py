@@ -125,6 +125,7 @@ def triton(repository, folder):
     asking = "import sysconfig; print(sysconfig.get_config_var('LIBDIR'), end='')"
     libraries = subprocess.check_output([f"{venv}/bin/python", "-c", asking], text=True)
     environment = os.environ | {
+        "ORT_DISABLE_TELEMETRY": "1",
         "PATH": f"{venv}/bin:{os.environ['PATH']}",
         "LD_LIBRARY_PATH": f"{libraries}:{home}/lib:{home.parents[1]}/nvidia_pytriton.libs",
     }

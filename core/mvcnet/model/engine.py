@@ -169,6 +169,7 @@ class EmbeddedEngine(Engine):
 def _session(path: Path, device: Device, threads: int) -> Any:
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # in case the caller loaded it before mvcnet
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
