@@ -2,27 +2,20 @@
 
 import io
 import tempfile
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import IO, Any
 
 import pydicom
 
 from mvcnet.errors import Code, refusal
 from mvcnet.marks import read_marks
 from mvcnet.pipeline import Targets
-from mvcnet.scan import ScanFile
-from mvcnet.scan.dicom import elements as tags
 from mvcnet.schema import Diagnosis, PacsRequest
-from mvcnet_server.pacs.dicomweb import PARALLEL_REQUESTS, DicomWeb
+from mvcnet_server.pacs.dicomweb import DicomWeb
+from mvcnet_server.pacs.remote_series import RemoteSeries
 from mvcnet_server.service import Service
 from mvcnet_server.telemetry import log, timed
-from mvcnet_server.uploads.spool import Extent
-
-_KEYS = {f"{tag:08X}": tag for tag in tags.WANTED if tag <= tags.RESCALE_TYPE}
 
 
 def diagnose_in_pacs(service: Service, name: str, request: PacsRequest) -> Diagnosis:
@@ -40,7 +33,7 @@ def diagnose_in_pacs(service: Service, name: str, request: PacsRequest) -> Diagn
     ):
         with timed("pacs"):
             targets = _targets(service, pacs, request)
-            series = _RemoteSeries(pacs, request, spool)
+            series = RemoteSeries(pacs, request, spool)
         fetching = replace(service, policy=replace(service.policy, prefetch=series.fetch_all))
         diagnosis = fetching.diagnose_scan(series.files, targets, request.series_uid, options)
         if request.store_report:
@@ -57,56 +50,3 @@ def _targets(service: Service, pacs: DicomWeb, request: PacsRequest) -> Targets:
     if missing := sorted(marks.missing_segmentations):
         return read_marks([first, *map(fetch, missing)], request.diameter_mm, service.policy)
     return marks
-
-
-class _RemoteSeries:
-    """Files whose headers come from the metadata, and whose bytes are fetched once, on demand."""
-
-    def __init__(self, pacs: DicomWeb, request: PacsRequest, spool: IO[bytes]) -> None:
-        self._retrieve = partial(pacs.instance, request.study_uid, request.series_uid)
-        self._spool, self._lock = spool, threading.Lock()
-        self._fetched: dict[str, ScanFile] = {}
-        try:
-            headers = list(
-                map(_header, pacs.series_metadata(request.study_uid, request.series_uid))
-            )
-            uids = [tags.text(header.values[tags.SOP_INSTANCE_UID]) for header in headers]
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise refusal(
-                Code.PACS_BAD_REPLY, "The PACS sent metadata that is not DICOM JSON."
-            ) from error
-        self.files = [
-            ScanFile(uid, 0, partial(self._open, uid), header=header)
-            for uid, header in zip(uids, headers, strict=True)
-        ]
-
-    def fetch_all(self, uids: set[str]) -> None:
-        with timed("pacs"), ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            list(pool.map(self._fetch, uids))
-
-    def _open(self, uid: str) -> IO[bytes]:
-        return self._fetch(uid).opener()
-
-    def _fetch(self, uid: str) -> ScanFile:
-        if uid not in self._fetched:
-            data = self._retrieve(uid).read()
-            with self._lock:
-                self._fetched[uid] = Extent(uid, self._spool.tell(), len(data)).in_spool(
-                    self._spool
-                )
-                self._spool.write(data)
-                self._spool.flush()
-        return self._fetched[uid]
-
-
-def _header(metadata: dict[str, Any]) -> tags.Elements:
-    """DICOM JSON (PS3.18 F) as the raw values that a little-endian file would hold."""
-    values = {}
-    for key, tag in _KEYS.items():
-        element = metadata.get(key) or metadata.get(key.lower()) or {}
-        if found := element.get("Value"):
-            if element["vr"] in ("US", "SS"):
-                values[tag] = (int(found[0]) & 0xFFFF).to_bytes(2, "little")
-            else:
-                values[tag] = "\\".join(map(str, found)).encode("latin-1", "replace")
-    return tags.Elements(values, "", 0, 0)

@@ -1,0 +1,69 @@
+"""A series in a PACS as files: headers from its metadata, and pixels on demand."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import IO, Any
+
+from mvcnet.errors import Code, refusal
+from mvcnet.scan import ScanFile
+from mvcnet.scan.dicom import elements as tags
+from mvcnet.schema import PacsRequest
+from mvcnet_server.pacs.dicomweb import PARALLEL_REQUESTS, DicomWeb
+from mvcnet_server.telemetry import timed
+from mvcnet_server.uploads.spool import Extent
+
+_KEYS = {f"{tag:08X}": tag for tag in tags.WANTED if tag <= tags.RESCALE_TYPE}
+
+
+class RemoteSeries:
+    """Files whose headers come from the metadata, and whose bytes are fetched once, on demand."""
+
+    def __init__(self, pacs: DicomWeb, request: PacsRequest, spool: IO[bytes]) -> None:
+        self._retrieve = partial(pacs.instance, request.study_uid, request.series_uid)
+        self._spool, self._lock = spool, threading.Lock()
+        self._fetched: dict[str, ScanFile] = {}
+        try:
+            headers = list(
+                map(_header, pacs.series_metadata(request.study_uid, request.series_uid))
+            )
+            uids = [tags.text(header.values[tags.SOP_INSTANCE_UID]) for header in headers]
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise refusal(
+                Code.PACS_BAD_REPLY, "The PACS sent metadata that is not DICOM JSON."
+            ) from error
+        self.files = [
+            ScanFile(uid, 0, partial(self._open, uid), header=header)
+            for uid, header in zip(uids, headers, strict=True)
+        ]
+
+    def fetch_all(self, uids: set[str]) -> None:
+        with timed("pacs"), ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            list(pool.map(self._fetch, uids))
+
+    def _open(self, uid: str) -> IO[bytes]:
+        return self._fetch(uid).opener()
+
+    def _fetch(self, uid: str) -> ScanFile:
+        if uid not in self._fetched:
+            data = self._retrieve(uid).read()
+            with self._lock:
+                self._fetched[uid] = Extent(uid, self._spool.tell(), len(data)).in_spool(
+                    self._spool
+                )
+                self._spool.write(data)
+                self._spool.flush()
+        return self._fetched[uid]
+
+
+def _header(metadata: dict[str, Any]) -> tags.Elements:
+    """DICOM JSON (PS3.18 F) as the raw values that a little-endian file would hold."""
+    values = {}
+    for key, tag in _KEYS.items():
+        element = metadata.get(key) or metadata.get(key.lower()) or {}
+        if found := element.get("Value"):
+            if element["vr"] in ("US", "SS"):
+                values[tag] = (int(found[0]) & 0xFFFF).to_bytes(2, "little")
+            else:
+                values[tag] = "\\".join(map(str, found)).encode("latin-1", "replace")
+    return tags.Elements(values, "", 0, 0)
