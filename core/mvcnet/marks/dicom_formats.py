@@ -3,6 +3,7 @@
 import io
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,26 @@ from pydicom.pixels import iter_pixels
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array, longest_chord
 from mvcnet.marks.mark import Mark, Origin
-from mvcnet.marks.shapes import Shape
+from mvcnet.marks.shapes import Shape, kind_by_count
 from mvcnet.marks.structured_report import report_marks, terms_of
 
 _PIXEL_CORNERS = np.array([(-0.5, -0.5), (0.5, -0.5), (-0.5, 0.5), (0.5, 0.5)])
 
 
-def parse(data: bytes, name: str) -> list[Mark]:
+def dicom_marks(data: bytes, name: str) -> list[Mark]:
+    """Read the marks of a SEG, RTSTRUCT or SR file."""
     dataset = pydicom.dcmread(io.BytesIO(data), force=True)
     readers = {"SEG": _segments, "RTSTRUCT": _structures, "SR": report_marks}
-    if (reader := readers.get(dataset.Modality)) is None:
+    if dataset.Modality not in readers:
         raise refusal(
             Code.INVALID_MARK, f"{name!r} is {dataset.Modality[:16]}, not SEG, RTSTRUCT or SR."
         )
-    return list(reader(dataset))
+    return list(readers[dataset.Modality](dataset))
+
+
+def _functional_group(seg: Dataset, frame_groups: Dataset, keyword: str) -> Any:
+    """A frame's own item of a functional group, or else the one that all frames share."""
+    return (frame_groups.get(keyword) or seg.SharedFunctionalGroupsSequence[0][keyword].value)[0]
 
 
 def _segments(seg: Dataset) -> Iterator[Mark]:
@@ -34,10 +41,7 @@ def _segments(seg: Dataset) -> Iterator[Mark]:
     sums: dict[int, Array] = defaultdict(lambda: np.zeros(4))
     longest: dict[int, float] = defaultdict(float)
     for groups, pixels in zip(seg.PerFrameFunctionalGroupsSequence, iter_pixels(seg), strict=True):
-
-        def macro(keyword: str, groups: Dataset = groups) -> Any:
-            return (groups.get(keyword) or seg.SharedFunctionalGroupsSequence[0][keyword].value)[0]
-
+        macro = partial(_functional_group, seg, groups)
         if not pixels.any():
             continue
         if seg.SegmentationType == "LABELMAP":
@@ -47,22 +51,21 @@ def _segments(seg: Dataset) -> Iterator[Mark]:
             masks = {macro("SegmentIdentificationSequence").ReferencedSegmentNumber: pixels > half}
         origin = np.array(macro("PlanePositionSequence").ImagePositionPatient, float)
         cosines = np.array(macro("PlaneOrientationSequence").ImageOrientationPatient, float)
-        steps = (
-            cosines.reshape(2, 3)
-            * np.array(macro("PixelMeasuresSequence").PixelSpacing, float)[::-1, None]
-        )
+        spacing_mm = np.array(macro("PixelMeasuresSequence").PixelSpacing, float)
+        steps = cosines.reshape(2, 3) * spacing_mm[::-1, None]
         for number, mask in masks.items():
-            if len(marked := np.argwhere(mask)[:, ::-1]):
+            marked = np.argwhere(mask)[:, ::-1]
+            if len(marked):
                 sums[number] += len(marked) * np.append(origin + marked.mean(axis=0) @ steps, 1)
                 turns = np.flatnonzero(np.diff(marked[:, 1]))
                 row_ends = marked[np.concatenate([[0, -1], turns, turns + 1])]
                 corners = (row_ends[:, None] + _PIXEL_CORNERS).reshape(-1, 2)
                 longest[number] = max(longest[number], longest_chord(corners @ steps))
-    series = frozenset(
-        str(item.SeriesInstanceUID) for item in seg.get("ReferencedSeriesSequence", [])
-    )
+    referenced = seg.get("ReferencedSeriesSequence", [])
+    series = frozenset(str(item.SeriesInstanceUID) for item in referenced)
     for segment in seg.SegmentSequence:
-        if (number := segment.SegmentNumber) in sums:
+        number = segment.SegmentNumber
+        if number in sums:
             yield Mark(
                 str(segment.get("SegmentLabel", "")),
                 [Shape("point", sums[number][None, :3] / sums[number][3])],
@@ -88,16 +91,12 @@ def _structures(structures: Dataset) -> Iterator[Mark]:
         for item in study.get("RTReferencedSeriesSequence", [])
     )
     for roi in structures.StructureSetROISequence:
-        drawn = [
-            np.array(c.ContourData, float).reshape(-1, 3) for c in contours.get(roi.ROINumber) or []
-        ]
+        items = contours.get(roi.ROINumber) or []
+        drawn = [np.array(item.ContourData, float).reshape(-1, 3) for item in items]
         if drawn:
             yield Mark(
                 str(roi.get("ROIName", "")),
-                [
-                    Shape("outline" if len(p) > 2 else "line" if len(p) == 2 else "point", p)
-                    for p in drawn
-                ],
+                [Shape(kind_by_count(points), points) for points in drawn],
                 terms=terms_of(codes.get(roi.ROINumber)),
                 origin=Origin(series, str(roi.ReferencedFrameOfReferenceUID)),
             )

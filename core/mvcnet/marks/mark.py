@@ -7,7 +7,7 @@ import numpy as np
 
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.geometry import as_point
-from mvcnet.marks.shapes import Shape, measure
+from mvcnet.marks.shapes import Shape, center_and_diameter
 from mvcnet.scan import Scan
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.scan import DicomScan
@@ -22,6 +22,7 @@ class Origin:
     frame_of_reference_uid: str | None
 
     def matches(self, scan: Scan) -> bool:
+        """Tell whether this is that scan: by its series, or else by its frame of reference."""
         if not isinstance(scan, DicomScan):
             return False
         if self.series_uids:
@@ -34,6 +35,8 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Mark:
+    """One named thing that somebody drew, segmented or listed."""
+
     name: str
     shapes: Sequence[Shape] = ()
     diameter_mm: float | None = None  # where the file states it
@@ -43,12 +46,10 @@ class Mark:
     lesion: Lesion | None = None  # a table's row, which is one already
 
     def on(self, scan: Scan, default_diameter_mm: float | None) -> Lesion:
-        if (
-            self.origin
-            and not self.origin.matches(scan)
-            and not (self.lesion and not scan.series_uid)
-        ):
-            raise self._elsewhere()
+        """Turn the mark into a lesion of the scan, or refuse it if it was made on another."""
+        is_row_on_volume = self.lesion and not scan.series_uid
+        if self.origin and not self.origin.matches(scan) and not is_row_on_volume:
+            raise self._on_other_scan()
         if self.lesion:
             return self.lesion
         if not self.shapes:
@@ -56,8 +57,9 @@ class Mark:
                 Code.INVALID_MARK,
                 f"The mark {self.name!r} has its place in a SEG that was not given. Send that too.",
             )
-        center, size = measure([self._in_patient(shape, scan) for shape in self.shapes])
-        if (diameter_mm := self.diameter_mm or size or default_diameter_mm) is None:
+        center, size = center_and_diameter([self._in_lps(shape, scan) for shape in self.shapes])
+        diameter_mm = self.diameter_mm or size or default_diameter_mm
+        if diameter_mm is None:
             raise refusal(
                 Code.INVALID_MARK, f"The mark {self.name!r} has no size. Give diameter_mm."
             )
@@ -70,17 +72,17 @@ class Mark:
         except MvcnetError as error:
             raise refusal(Code.INVALID_MARK, f"The mark {self.name!r}: {error.detail}") from error
 
-    def _in_patient(self, shape: Shape, scan: Scan) -> Shape:
+    def _in_lps(self, shape: Shape, scan: Scan) -> Shape:
         if shape.sop_instance_uid is None:
             return shape
         assert isinstance(scan, DicomScan)
         images = scan.frames_named(None, shape.sop_instance_uid, shape.frame_number)
         if len(images) != 1:
-            raise self._elsewhere()
+            raise self._on_other_scan()
         points = np.add(images[0].position_lps_mm, shape.points @ scan.grid.pixel_steps_lps_mm)
         return replace(shape, points=points)
 
-    def _elsewhere(self) -> MvcnetError:
+    def _on_other_scan(self) -> MvcnetError:
         return refusal(
             Code.MARK_ON_OTHER_SCAN,
             f"The mark {self.name!r} was made on another scan. Send the DICOM series that it "
@@ -90,6 +92,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Marks:
+    """The marks of a request's annotation files, not yet placed on a scan."""
+
     marks: Sequence[Mark]
     default_diameter_mm: float | None = None
 
@@ -103,9 +107,11 @@ class Marks:
 
     @property
     def missing_segmentations(self) -> set[str]:
+        """The instance UIDs of the SEGs that reports refer to, and that were not given."""
         return {mark.segment[0] for mark in self.marks if mark.segment and not mark.shapes}
 
     def lesions_on(self, scan: Scan) -> list[Lesion]:
+        """Turn the marks into lesions of the scan."""
         if not self.marks:
             raise refusal(Code.INVALID_MARK, "The annotations mark no place in a scan.")
         scan.policy.limits.check_lesions(len(self.marks))

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from mvcnet.errors import Code, refusal
-from mvcnet.marks import text_formats
 from mvcnet.marks.mark import Mark, Marks
+from mvcnet.marks.text_formats import text_marks
 from mvcnet.scan import Policy, ScanSource
 from mvcnet.scan.opening import scan_files
 
@@ -24,7 +24,7 @@ _MALFORMED = (
 def read_marks(
     source: MarkSource, diameter_mm: float | None = None, policy: Policy | None = None
 ) -> Marks:
-    """`diameter_mm` serves marks that have no size of their own."""
+    """Read the marks in annotation files. `diameter_mm` serves those that have no size."""
     if isinstance(source, Marks):
         return source
     policy, files = policy or Policy(), list(scan_files(source))
@@ -58,14 +58,14 @@ def _joined(measured: Mark, segment: Mark | None) -> Mark:
 def _parse(data: bytes, name: str, diameter_mm: float | None) -> list[Mark]:
     try:
         if data[128:132] == b"DICM" or data[:2] in (b"\x02\x00", b"\x08\x00"):
-            from mvcnet.marks import dicom_formats
+            from mvcnet.marks.dicom_formats import dicom_marks
 
-            return dicom_formats.parse(data, name)
+            return dicom_marks(data, name)
         if len(data) > _MAX_TEXT_BYTES:
             raise refusal(
                 Code.BODY_TOO_LARGE, f"{name!r} is not DICOM, and passes {_MAX_TEXT_BYTES} bytes."
             )
-        return text_formats.parse(data, name, diameter_mm)
+        return text_marks(data, name, diameter_mm)
     except _MALFORMED as error:
         raise refusal(
             Code.INVALID_MARK,

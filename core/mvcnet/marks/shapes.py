@@ -13,7 +13,7 @@ Kind = Literal["point", "line", "circle", "ellipse", "outline"]
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """A circle is its centre and a point on it; an ellipse is the ends of its axes."""
+    """One drawn figure. A circle is its centre and a point on it; an ellipse, its axes' ends."""
 
     kind: Kind
     points: Array  # LPS mm; or, on an image, zero-based columns and rows
@@ -26,9 +26,18 @@ class Shape:
             raise ValueError("a shape has the wrong points")
 
 
-def measure(shapes: Sequence[Shape]) -> tuple[Array, float | None]:
-    """Outlines on several slices are weighed by area. Of other shapes, the largest counts."""
-    if outlines := [shape.points for shape in shapes if shape.kind == "outline"]:
+def kind_by_count(points: Array) -> Kind:
+    """Tell what a plain run of points is: one is a point, two a line, and more an outline."""
+    return "outline" if len(points) > 2 else "line" if len(points) == 2 else "point"
+
+
+def center_and_diameter(shapes: Sequence[Shape]) -> tuple[Array, float | None]:
+    """Find the centre and the longest diameter of the shapes that make up one mark.
+
+    Outlines on several slices are weighed by area. Of other shapes, the largest counts.
+    """
+    outlines = [shape.points for shape in shapes if shape.kind == "outline"]
+    if outlines:
         centers, areas = zip(*map(_centroid_and_area, outlines), strict=True)
         return np.average(centers, axis=0, weights=areas), max(map(longest_chord, outlines))
     center, size = max(map(_center_and_size, shapes), key=lambda found: found[1])
@@ -49,7 +58,8 @@ def _centroid_and_area(outline: Array) -> tuple[Array, float]:
     spokes = outline - middle
     following = np.roll(spokes, -1, axis=0)
     triangles = np.cross(spokes, following) / 2
-    area = float(np.linalg.norm(total := triangles.sum(axis=0)))
+    total = triangles.sum(axis=0)
+    area = float(np.linalg.norm(total))
     if area < 1e-6:
         return middle, 1e-6
     return middle + (triangles @ total / area**2) @ (spokes + following) / 3, area

@@ -6,7 +6,7 @@ import numpy as np
 from pydicom import Dataset
 
 from mvcnet.marks.mark import Mark, Origin
-from mvcnet.marks.shapes import Kind, Shape
+from mvcnet.marks.shapes import Kind, Shape, kind_by_count
 
 _GROUP, _TRACKING_ID, _FINDING, _SOURCE_SERIES = "125007", "112039", "121071", "121232"
 # Diameter, long axis and length, in SNOMED CT and in the older SRT.
@@ -22,18 +22,21 @@ _CT_CLASSES = "1.2.840.10008.5.1.4.1.1.2"
 
 
 def terms_of(codes: Sequence[Dataset] | None) -> list[str]:
+    """List the value and the meaning of each code in a code sequence."""
     return [
         str(code.get(part, "")) for code in codes or () for part in ("CodeValue", "CodeMeaning")
     ]
 
 
 def evidence_series(report: Dataset) -> Iterator[Dataset]:
+    """Yield the item of each series that a report names as its evidence."""
     for keyword in ("CurrentRequestedProcedureEvidenceSequence", "PertinentOtherEvidenceSequence"):
         for study in report.get(keyword, []):
             yield from study.ReferencedSeriesSequence
 
 
 def report_marks(report: Dataset) -> Iterator[Mark]:
+    """Yield a mark for each measurement group that has a place in a scan."""
     series_of = {
         str(image.ReferencedSOPInstanceUID): str(series.SeriesInstanceUID)
         for series in evidence_series(report)
@@ -41,15 +44,14 @@ def report_marks(report: Dataset) -> Iterator[Mark]:
         if _CT_CLASSES
         in (image.ReferencedSOPClassUID, image.ReferencedSOPClassUID.rpartition(".")[0])
     }
-    for group in _below(report):
-        if _concept(group) == _GROUP and (mark := _mark(list(_below(group)), series_of)):
-            yield mark
+    groups = [item for item in _descendants(report) if _concept(item) == _GROUP]
+    yield from filter(None, (_mark(list(_descendants(group)), series_of) for group in groups))
 
 
-def _below(item: Dataset) -> Iterator[Dataset]:
+def _descendants(item: Dataset) -> Iterator[Dataset]:
     for child in item.get("ContentSequence", []):
         yield child
-        yield from _below(child)
+        yield from _descendants(child)
 
 
 def _concept(item: Dataset) -> str | None:
@@ -76,14 +78,10 @@ def _mark(items: Sequence[Dataset], series_of: dict[str, str]) -> Mark | None:
         if (unit := value.MeasurementUnitsCodeSequence[0].CodeValue) in _MM_PER_UNIT
     ]
     series = {str(item.UID) for item in named(_SOURCE_SERIES)}
-    series |= {
-        series_of[uid] for image in images if (uid := image.ReferencedSOPInstanceUID) in series_of
-    }
-    frames = [
-        str(item.ReferencedFrameOfReferenceUID)
-        for item in items
-        if item.get("ValueType") == "SCOORD3D"
-    ]
+    image_uids = {image.ReferencedSOPInstanceUID for image in images}
+    series |= {series_of[uid] for uid in image_uids & series_of.keys()}
+    in_space = [item for item in items if item.get("ValueType") == "SCOORD3D"]
+    frames = [str(item.ReferencedFrameOfReferenceUID) for item in in_space]
     return Mark(
         next((str(item.TextValue) for item in named(_TRACKING_ID)), ""),
         shapes,
@@ -97,9 +95,7 @@ def _mark(items: Sequence[Dataset], series_of: dict[str, str]) -> Mark | None:
 def _shape(item: Dataset) -> Shape:
     on_image = item.ValueType == "SCOORD"
     points = np.array(item.GraphicData, float).reshape(-1, 2 if on_image else 3)
-    kind = _KINDS.get(item.GraphicType, "outline")
-    if kind == "outline" and len(points) < 3:
-        kind = "line" if len(points) == 2 else "point"
+    kind = _KINDS.get(item.GraphicType, kind_by_count(points))
     if not on_image:
         return Shape(kind, points)
     image = item.ContentSequence[0].ReferencedSOPSequence[0]

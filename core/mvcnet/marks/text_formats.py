@@ -26,16 +26,17 @@ from mvcnet.tables import (
 _TO_LPS = {"LPS": np.ones(3), "1": np.ones(3), "RAS": RAS_TO_LPS, "0": RAS_TO_LPS}
 
 
-def parse(data: bytes, name: str, diameter_mm: float | None) -> list[Mark]:
+def text_marks(data: bytes, name: str, diameter_mm: float | None) -> list[Mark]:
+    """Read the marks of a `.mrk.json`, a `.fcsv` or a lesion table."""
     text = decoded(data, name)
     if text.lstrip().startswith("{") or name.lower().endswith(".json"):
         return [mark for markup in json.loads(text)["markups"] for mark in _markup(markup, name)]
     if "markups fiducial file" in text[:500].lower() or name.lower().endswith(".fcsv"):
         return list(_fiducials("\n".join(text.splitlines()), name))
-    rows = parse_table(
-        text, name, [CENTER_COLUMNS, *([] if diameter_mm else ["diameter_mm"])], ALIASES
-    )
-    if len(groups := group_by_scan(rows)) > 1:
+    size_columns = [] if diameter_mm else ["diameter_mm"]
+    rows = parse_table(text, name, [CENTER_COLUMNS, *size_columns], ALIASES)
+    groups = group_by_scan(rows)
+    if len(groups) > 1:
         raise refusal(
             Code.MARK_ON_OTHER_SCAN,
             f"{name} lists {len(groups)} scans. Keep one's rows, or use `mvcnet batch`.",
@@ -46,7 +47,8 @@ def parse(data: bytes, name: str, diameter_mm: float | None) -> list[Mark]:
 
 
 def _to_lps(system: object, name: str) -> Array:
-    if (signs := _TO_LPS.get(str(system).upper())) is None:
+    signs = _TO_LPS.get(str(system).upper())
+    if signs is None:
         raise refusal(
             Code.INVALID_MARK,
             f"{name} does not say whether it is in LPS or RAS. Save it again in Slicer.",
@@ -64,9 +66,8 @@ def _markup(markup: dict[str, Any], file_name: str) -> Iterator[Mark]:
         for p in markup.get("controlPoints", [])
         if p.get("positionStatus", "defined") == "defined"
     ]
-    points = (
-        np.array([point["position"] for point in placed], float).reshape(len(placed), 3) * signs
-    )
+    positions = np.array([point["position"] for point in placed], float)
+    points = positions.reshape(len(placed), 3) * signs
     name = str(markup.get("name") or file_name.removesuffix(".json").removesuffix(".mrk"))
     if kind == "Fiducial":
         for point, position in zip(placed, points, strict=True):
@@ -96,10 +97,7 @@ def _fiducials(text: str, name: str) -> Iterator[Mark]:
     for number, cells in enumerate(csv.reader(text.splitlines()), 1):
         if any(map(str.strip, cells)) and not cells[0].startswith("#"):
             # Slicer writes more cells than it names.
-            row = Row(
-                dict(zip(columns, map(str.strip, cells), strict=False)),
-                f"{name}, line {number}",
-                {"."},
-            )
+            by_column = dict(zip(columns, map(str.strip, cells), strict=False))
+            row = Row(by_column, f"{name}, line {number}", decimal_marks={"."})
             position = np.array([[row.number(axis) for axis in "xyz"]]) * signs
             yield Mark(row.cells.get("label", ""), [Shape("point", position)])

@@ -11,7 +11,10 @@ _REGULAR_MM = 0.01
 
 
 def stored_side_mm(diameter_mm: float) -> float:
-    """How much of a lesion is kept. No model decides this, so that later ones can use it."""
+    """Give the side of the cube that is stored around a lesion.
+
+    No model decides this, so that later ones can use the cube.
+    """
     return max(96.0, diameter_mm + 32)
 
 

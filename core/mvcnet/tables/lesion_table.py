@@ -36,11 +36,12 @@ PLACE_COLUMNS = (
 
 
 def read_lesion_table(path: Path, also_required: Iterable[str] = ()) -> list[Row]:
+    """Read a lesion table's rows, with their columns under the canonical names."""
     return read_table(path, ("diameter_mm", CENTER_COLUMNS, *also_required), ALIASES)
 
 
 def lesion_of(row: Row, diameter_mm: float | None = None) -> Lesion:
-    """`diameter_mm` serves a row that has none."""
+    """Turn a row into its lesion. `diameter_mm` serves a row that has none."""
     fields: dict[str, Any] = {
         name: [row.number(column) for column in columns]
         for name, columns in _FRAMES.items()
@@ -62,7 +63,7 @@ def lesion_of(row: Row, diameter_mm: float | None = None) -> Lesion:
 
 
 def group_by_scan(rows: Iterable[Row]) -> list[list[int]]:
-    """The indexes of the rows, grouped so that each scan is opened once."""
+    """Group the indexes of the rows by scan, so that each scan is opened once."""
     groups = defaultdict(list)
     for index, row in enumerate(rows):
         groups[row.cells.get("scan"), row.cells.get("series_uid")].append(index)
@@ -70,7 +71,7 @@ def group_by_scan(rows: Iterable[Row]) -> list[list[int]]:
 
 
 def scan_of(row: Row, folder: Path) -> tuple[Path, str | None]:
-    """A row's scan, and the series in it. With no `scan`, it is named after `series_uid`."""
+    """Find a row's scan, and the series in it. With no `scan`, `series_uid` is its name."""
     series_uid = row.cells.get("series_uid")
     if "scan" in row.cells or series_uid is None:
         path = folder / Path(row.text("scan").replace("\\", "/")).expanduser()
@@ -78,13 +79,14 @@ def scan_of(row: Row, folder: Path) -> tuple[Path, str | None]:
     # LUNA16 keeps its scans in the folders subset0 to subset9.
     for parent in (folder, *folder.glob("subset*")):
         for suffix in ("", ".zip", *VOLUME_SUFFIXES):
-            if (path := parent / (series_uid + suffix)).exists():
+            path = parent / (series_uid + suffix)
+            if path.exists():
                 return path, None
     return folder / series_uid, None
 
 
 def with_table_series(region: Region, row: Row) -> Region:
-    """A cube does not know which scan it came from; its row may."""
+    """Tie a Region to the scan that its row names, since a cube does not know its source."""
     if re.fullmatch(f"[0-9a-f]{{{2 * SCAN_HASH_BYTES}}}", row.cells.get("scan_hash", "")):
         return replace(region, scan_hash=bytes.fromhex(row.cells["scan_hash"]))
     if "series_uid" in row.cells:

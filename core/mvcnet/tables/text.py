@@ -28,20 +28,24 @@ class Row:
     decimal_marks: Collection[str]  # those that the table uses beyond doubt
 
     def error(self, reason: str) -> MvcnetError:
+        """Make the error for a fault in this row."""
         return refusal(Code.INVALID_TABLE, f"{self.place}: {reason}")
 
     def placed(self, error: MvcnetError) -> MvcnetError:
-        """The same error, with this row's place in front."""
+        """Put this row's place in front of an error."""
         return refusal(error.code, f"{self.place}: {error.detail.removeprefix(self.place + ': ')}")
 
     def text(self, column: str) -> str:
+        """Read a cell that must not be empty."""
         if column not in self.cells:
             raise self.error(f"{column} is empty or missing.")
         return self.cells[column]
 
     def number(self, column: str) -> float:
+        """Read a cell as a number, and refuse one such as 1,250 where it has two readings."""
         text = self.text(column).replace("\N{MINUS SIGN}", "-")
-        if not _NUMBER.fullmatch(text) or math.isinf(value := float(text.replace(",", "."))):
+        value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
+        if not math.isfinite(value):
             raise self.error(f"{column} is {text!r}. Write a plain number, such as -12.5.")
         mark = "," if "," in text else "."
         if _MAYBE_THOUSANDS.fullmatch(text) and set(self.decimal_marks) != {mark}:
@@ -52,13 +56,15 @@ class Row:
         return value
 
     def value(self, column: str) -> str | float:
-        """A decimal as a number, so that it can be written with a point; all else as text."""
+        """Read a cell to write it again: a decimal as a number, and all else as text."""
         text = self.text(column)
         is_decimal = _NUMBER.fullmatch(text) and ("," in text or text.startswith("-"))
         return self.number(column) if is_decimal else text
 
     def integer(self, column: str) -> int:
-        if not (value := self.number(column)).is_integer():
+        """Read a cell as a whole number."""
+        value = self.number(column)
+        if not value.is_integer():
             raise self.error(f"{column} is {value}, and must be a whole number.")
         return int(value)
 
@@ -71,6 +77,7 @@ def read_table(
 
 
 def decoded(data: bytes, name: str) -> str:
+    """Turn a file's bytes into text."""
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -80,9 +87,11 @@ def decoded(data: bytes, name: str) -> str:
 
 
 def parse_table(text: str, name: str, required: Required, aliases: Mapping[str, str]) -> list[Row]:
+    """Read a table from its text, as `read_table` does from a file."""
     lines = io.StringIO(text, newline=None).readlines()
     start, delimiter, header = _find_header(lines, name, required, aliases)
-    if repeated := {column for column in header if column and header.count(column) > 1}:
+    repeated = {column for column in header if column and header.count(column) > 1}
+    if repeated:
         raise refusal(
             Code.INVALID_TABLE, f"{name} has several columns for {min(repeated)}. Keep one of them."
         )
@@ -94,7 +103,7 @@ def parse_table(text: str, name: str, required: Required, aliases: Mapping[str, 
             cells = [_unguarded(cell.strip()) for cell in record]
             if any(cells[len(header) :]):
                 raise csv.Error("more cells than the header has; quote cells that hold commas")
-            if any(cells) and _columns(cells, aliases) != header:
+            if any(cells) and _canonical_names(cells, aliases) != header:
                 records.append((place, {k: v for k, v in zip(header, cells, strict=False) if v}))
     except csv.Error as error:
         line = start + 1 + reader.line_num
@@ -112,7 +121,7 @@ def _find_header(
     for index, line in enumerate(lines[:50]):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
-            header = _columns(cells, aliases)
+            header = _canonical_names(cells, aliases)
             missing = min(missing, [n for n in wanted if set(n).isdisjoint(header)], key=len)
             if not missing:
                 return index, delimiter, header
@@ -120,7 +129,7 @@ def _find_header(
     raise refusal(Code.INVALID_TABLE, f"{name} has no column named {names}.")
 
 
-def _columns(cells: Iterable[str], aliases: Mapping[str, str]) -> list[str]:
+def _canonical_names(cells: Iterable[str], aliases: Mapping[str, str]) -> list[str]:
     """'Diameter (mm)' and 'diameter_mm' are one name."""
     names = (re.sub(r"[\W_]+", "_", cell.casefold()).strip("_") for cell in cells)
     return [aliases.get(name, name) for name in names]

@@ -26,13 +26,14 @@ _LNDB_ALIASES = {axis: f"{axis}_lps_mm" for axis in "xyz"}
 
 
 def own_table(table: Path, scans: Path) -> Iterator[Entry]:
+    """List the lesions of a user's own table, and keep its other columns."""
     for row in read_lesion_table(table, also_required=("patient_id",)):
         kept = {k: row.value(k) for k in row.cells if k not in (*PLACE_COLUMNS, "patient_id")}
         yield Entry(row.text("patient_id"), *scan_of(row, scans), lesion_of(row), kept)
 
 
 def luna16(table: Path, scans: Path) -> Iterator[Entry]:
-    """It has no labels and no patient ids, and its diameter is that of a sphere."""
+    """List LUNA16's nodules. They have no labels or patient ids, and a sphere's diameter."""
     for row in read_lesion_table(table, also_required=("series_uid",)):
         uid = row.text("series_uid")
         columns = {"series_uid": uid, "sphere_diameter_mm": row.number("diameter_mm")}
@@ -40,16 +41,18 @@ def luna16(table: Path, scans: Path) -> Iterator[Entry]:
 
 
 def tianchi(table: Path, scans: Path) -> Iterator[Entry]:
+    """List TianChi's lesions, each with its class and the longest side of its box."""
     sides = ("diameterx", "diametery", "diameterz")
     for row in read_table(table, ("series_uid", "label", *sides), ALIASES):
-        if (label := _TIANCHI_CLASSES.get(row.integer("label"))) is None:
+        label = _TIANCHI_CLASSES.get(row.integer("label"))
+        if label is None:
             raise row.error(f"label must be one of {', '.join(map(str, _TIANCHI_CLASSES))}.")
-        lesion = lesion_of(_with(row, diameter_mm=str(max(map(row.number, sides)))))
+        lesion = lesion_of(_with_cells(row, diameter_mm=str(max(map(row.number, sides)))))
         yield Entry(row.text("series_uid"), *scan_of(row, scans), lesion, {"label": label})
 
 
 def lndb(table: Path, scans: Path) -> Iterator[Entry]:
-    """`trainNodules_gt.csv` has no malignancy; `allNods.csv` has, with 0 for unrated."""
+    """List LNDb's nodules. Only `allNods.csv` has their malignancy, with 0 for unrated."""
     for row in read_table(table, ("lndbid", "nodule", "x_lps_mm"), _LNDB_ALIASES):
         if "x_lps_mm" not in row.cells or not row.number("nodule"):
             continue
@@ -58,10 +61,10 @@ def lndb(table: Path, scans: Path) -> Iterator[Entry]:
         else:
             diameter_mm = (6 * row.number("volume") / math.pi) ** (1 / 3)
         name = f"LNDb-{row.integer('lndbid'):04d}"
-        row = _with(row, series_uid=name, diameter_mm=f"{diameter_mm:.2f}")
+        row = _with_cells(row, series_uid=name, diameter_mm=f"{diameter_mm:.2f}")
         rating = row.number("malignancy") if "malignancy" in row.cells else 0
         yield Entry(name, *scan_of(row, scans), lesion_of(row), rated(rating) if rating else {})
 
 
-def _with(row: Row, **cells: str) -> Row:
+def _with_cells(row: Row, **cells: str) -> Row:
     return replace(row, cells={**row.cells, **cells})
