@@ -25,7 +25,7 @@ def check_hounsfield(slices: Array) -> None:
 
 
 def clipped_hu(values: Array) -> Array:
-    """float32, with scanners' padding (-2000, -3024) raised to air before it can be blended in."""
+    """Give HU as float32, with padding (-2000, -3024) raised to air before it can blend in."""
     if not np.isfinite(values).all():
         raise refusal(Code.NOT_HOUNSFIELD, "Voxels near the lesion are NaN or infinite.")
     return np.asarray(np.clip(values.astype(np.float32), AIR_HU, DENSEST_HU))

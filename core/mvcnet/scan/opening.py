@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mvcnet.errors import Code, refusal
 from mvcnet.scan.base import Scan
-from mvcnet.scan.dicom.scan import DicomScan
-from mvcnet.scan.dicom.series import Survey
+from mvcnet.scan.dicom import DicomScan, SeriesIndex
 from mvcnet.scan.files import ScanFile, files_on_disk, in_memory, unzipped
 from mvcnet.scan.policy import Policy
-from mvcnet.scan.volume.scan import VOLUME_SUFFIXES, VolumeFile, VolumeImage
-from mvcnet.scan.volume.staging import stage_volume
+from mvcnet.scan.volume import VOLUME_SUFFIXES, VolumeFile, VolumeImage, stage_volume
 from mvcnet.schema import SeriesSummary
 
 if TYPE_CHECKING:
@@ -30,7 +28,7 @@ ScanSource: TypeAlias = "_Item | Iterable[_Item] | Image | Scan"
 def open_scan(
     source: ScanSource, series_uid: str | None = None, policy: Policy | None = None
 ) -> Iterator[Scan]:
-    """Read the headers of a folder, files, a zip, a volume, pydicom datasets or an ITK image."""
+    """Open a folder, files, a zip, a volume, pydicom datasets or an ITK image as a Scan."""
     policy = policy or Policy()
     if isinstance(source, Scan):
         yield source
@@ -43,16 +41,17 @@ def open_scan(
 
 
 def list_series(source: ScanSource, policy: Policy) -> list[SeriesSummary]:
-    """The scans that the files hold, the largest first."""
+    """List the scans that the files hold, the largest first."""
     with ExitStack() as cleanup:
         files = unzipped(scan_files(source), policy.limits, cleanup)
-        if len(stacks := Survey(files, policy.limits).stacks()) > 1:
+        if len(stacks := SeriesIndex(files, policy.limits).stacks()) > 1:
             return stacks
         scan = _choose(files, None, policy, cleanup)
         return stacks or [SeriesSummary(series_uid=None, description="", slices=scan.grid.shape[0])]
 
 
 def scan_files(source: Any) -> Iterator[ScanFile]:
+    """List the files of paths, datasets and collections of them."""
     if isinstance(source, ScanFile):
         yield source
     elif isinstance(source, str | os.PathLike):
@@ -73,8 +72,7 @@ def scan_files(source: Any) -> Iterator[ScanFile]:
 def _encoded(dataset: "Dataset") -> ScanFile:
     buffer = io.BytesIO()
     dataset.save_as(buffer, implicit_vr=None if hasattr(dataset, "file_meta") else True)
-    data = buffer.getvalue()
-    return in_memory(f"instance {dataset.get('InstanceNumber')}", data)
+    return in_memory(f"instance {dataset.get('InstanceNumber')}", buffer.getvalue())
 
 
 def _choose(
@@ -85,14 +83,14 @@ def _choose(
         return DicomScan(files, series_uid, policy)
     if series_uid is not None:
         raise refusal(Code.SERIES_NOT_FOUND, "A volume file has no series_uid. Leave it out.")
-    if len(volumes) > 1 or Survey([f for f in files if f is not volumes[0]], policy.limits).series:
+    volume = volumes[0]
+    if len(volumes) > 1 or SeriesIndex([f for f in files if f is not volume], policy.limits).series:
         names = ", ".join(repr(file.name) for file in volumes[:5])
         raise refusal(
             Code.AMBIGUOUS_SERIES,
             f"The files hold more than one scan, among them {names}. Send one volume alone, or "
             "name a DICOM series with series_uid.",
         )
-    volume = volumes[0]
     if volume.path is not None:
         return VolumeFile(volume.path, volume.name, policy)
     folder = cleanup.enter_context(tempfile.TemporaryDirectory(dir=policy.scratch_dir))
@@ -100,7 +98,7 @@ def _choose(
 
 
 def files_to_upload(source: ScanSource) -> list[ScanFile]:
-    """The source's files, and the data file beside a lone .mhd or .nhdr header."""
+    """List a source's files, with the data file beside a lone .mhd or .nhdr header."""
     if isinstance(source, Scan) or hasattr(source, "GetDirection"):
         raise refusal(Code.NO_SCAN, "Only files and datasets can be uploaded whole.")
     files = list(scan_files(source))

@@ -13,11 +13,14 @@ T = TypeVar("T")
 
 
 class NativeRunner(Protocol):
+    """Runs native decoders, in this process or apart from it."""
+
     def __call__(self, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
         """Call a module-level function with each job's arguments."""
 
 
 def run_in_threads(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+    """Run decoders in this process, which suits a user's own files."""
     if len(jobs) == 1:
         return [function(*jobs[0])]
     with ThreadPoolExecutor(4) as pool:
@@ -26,7 +29,7 @@ def run_in_threads(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) 
 
 @dataclass(frozen=True)
 class Limits:
-    """The defaults suit a user's own files; the gateway sets its own."""
+    """The most that a scan may hold. The defaults suit a user's own files."""
 
     max_files: float = math.inf
     max_unpacked_bytes: float = math.inf
@@ -35,6 +38,7 @@ class Limits:
     max_lesions: float = math.inf
 
     def check_files(self, count: int) -> None:
+        """Refuse too many files or frames."""
         if count > self.max_files:
             raise refusal(
                 Code.TOO_MANY_FILES,
@@ -42,6 +46,7 @@ class Limits:
             )
 
     def check_unpacked(self, size: int) -> None:
+        """Refuse files that unpack to too many bytes."""
         if size > self.max_unpacked_bytes:
             raise refusal(
                 Code.UNPACKED_TOO_LARGE,
@@ -50,6 +55,7 @@ class Limits:
             )
 
     def check_frame(self, rows: int, columns: int) -> None:
+        """Refuse a slice of too many pixels."""
         if rows * columns > self.max_frame_pixels:
             raise refusal(
                 Code.FRAME_TOO_LARGE,
@@ -58,6 +64,7 @@ class Limits:
             )
 
     def check_lesions(self, count: int) -> None:
+        """Refuse too many lesions in one call."""
         if count > self.max_lesions:
             raise refusal(
                 Code.TOO_MANY_LESIONS,
@@ -66,6 +73,7 @@ class Limits:
             )
 
     def check_regions(self, voxels: int) -> None:
+        """Refuse lesions that span too many voxels in all."""
         if voxels > self.max_region_voxels:
             raise refusal(
                 Code.REGION_TOO_LARGE,
@@ -76,6 +84,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Policy:
+    """How a scan is read: within which limits, where it is decoded, and where copies go."""
+
     limits: Limits = field(default_factory=Limits)
     run_native: NativeRunner = run_in_threads
     scratch_dir: Path | None = None

@@ -8,6 +8,7 @@ from typing import IO, Any
 from mvcnet.errors import Code, refusal
 from mvcnet.scan import ScanFile
 from mvcnet.scan.dicom import elements as tags
+from mvcnet.scan.header import Header
 from mvcnet.schema import PacsRequest
 from mvcnet_server.pacs.dicomweb import PARALLEL_REQUESTS, DicomWeb
 from mvcnet_server.telemetry import timed
@@ -24,10 +25,9 @@ class RemoteSeries:
         self._spool, self._lock = spool, threading.Lock()
         self._fetched: dict[str, ScanFile] = {}
         try:
-            headers = list(
-                map(_header, pacs.series_metadata(request.study_uid, request.series_uid))
-            )
-            uids = [tags.text(header.values[tags.SOP_INSTANCE_UID]) for header in headers]
+            metadata = pacs.series_metadata(request.study_uid, request.series_uid)
+            headers = list(map(_header, metadata))
+            uids = [h.values[tags.SOP_INSTANCE_UID][0].strip(" \0") for h in headers]
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise refusal(
                 Code.PACS_BAD_REPLY, "The PACS sent metadata that is not DICOM JSON."
@@ -38,6 +38,7 @@ class RemoteSeries:
         ]
 
     def fetch_all(self, uids: set[str]) -> None:
+        """Retrieve these instances side by side, ahead of their reading."""
         with timed("pacs"), ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
             list(pool.map(self._fetch, uids))
 
@@ -48,22 +49,18 @@ class RemoteSeries:
         if uid not in self._fetched:
             data = self._retrieve(uid).read()
             with self._lock:
-                self._fetched[uid] = Extent(uid, self._spool.tell(), len(data)).in_spool(
-                    self._spool
-                )
+                extent = Extent(uid, self._spool.tell(), len(data))
+                self._fetched[uid] = extent.in_spool(self._spool)
                 self._spool.write(data)
                 self._spool.flush()
         return self._fetched[uid]
 
 
-def _header(metadata: dict[str, Any]) -> tags.Elements:
-    """DICOM JSON (PS3.18 F) as the raw values that a little-endian file would hold."""
+def _header(metadata: dict[str, Any]) -> Header:
+    """Pick the wanted elements out of an instance's DICOM JSON (PS3.18 F)."""
     values = {}
     for key, tag in _KEYS.items():
         element = metadata.get(key) or metadata.get(key.lower()) or {}
-        if found := element.get("Value"):
-            if element["vr"] in ("US", "SS"):
-                values[tag] = (int(found[0]) & 0xFFFF).to_bytes(2, "little")
-            else:
-                values[tag] = "\\".join(map(str, found)).encode("latin-1", "replace")
-    return tags.Elements(values, "", 0, 0)
+        if element.get("Value"):
+            values[tag] = tuple(v for v in element["Value"] if isinstance(v, str | int | float))
+    return Header(values)

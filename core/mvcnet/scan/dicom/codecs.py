@@ -34,6 +34,7 @@ class Encoded:
 
 
 def check_supported(syntax: str, file_name: str) -> None:
+    """Refuse a transfer syntax that has no decoder here."""
     if syntax not in _CODECS:
         raise refusal(
             Code.UNSUPPORTED_ENCODING,
@@ -43,10 +44,12 @@ def check_supported(syntax: str, file_name: str) -> None:
 
 
 def starts_frame(syntax: str, fragment: bytes) -> bool:
+    """Tell from a fragment's first bytes whether it begins a frame."""
     return _CODECS[syntax] == "dicomrle" or fragment.startswith(_FRAME_STARTS)
 
 
 def decode(frame: Encoded) -> Array:
+    """Decode a frame to its stored values."""
     import imagecodecs
 
     codec, data = _CODECS[frame.syntax], frame.data

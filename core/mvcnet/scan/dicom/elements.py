@@ -6,9 +6,10 @@ Every file of a series is read this far, and pydicom takes five to eight times a
 import struct
 import zlib
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 from mvcnet.scan.files import ScanFile
+from mvcnet.scan.header import Header
 
 TRANSFER_SYNTAX = 0x00020010
 IMAGE_TYPE = 0x00080008
@@ -38,9 +39,13 @@ RESCALE_TYPE = 0x00281054
 SHARED_GROUPS = 0x52009229
 PER_FRAME_GROUPS = 0x52009230
 PIXEL_DATA = 0x7FE00010
-WANTED = frozenset(
-    value for value in dict(globals()).values() if isinstance(value, int)
-)  # all above
+WANTED = frozenset({
+    TRANSFER_SYNTAX, IMAGE_TYPE, SOP_CLASS_UID, SOP_INSTANCE_UID, MODALITY, SERIES_DESCRIPTION,
+    SLICE_THICKNESS, SERIES_UID, ACQUISITION_NUMBER, INSTANCE_NUMBER, POSITION, ORIENTATION,
+    FRAME_OF_REFERENCE_UID, SAMPLES_PER_PIXEL, NUMBER_OF_FRAMES, ROWS, COLUMNS, PIXEL_SPACING,
+    BITS_ALLOCATED, BITS_STORED, PIXEL_REPRESENTATION, PIXEL_PADDING_VALUE, RESCALE_INTERCEPT,
+    RESCALE_SLOPE, RESCALE_TYPE, SHARED_GROUPS, PER_FRAME_GROUPS, PIXEL_DATA,
+})  # fmt: skip
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 DEFLATED = "1.2.840.10008.1.2.1.99"
@@ -58,15 +63,29 @@ Values = dict[int, Any]
 
 
 @dataclass(frozen=True)
-class Elements:
-    values: Values  # raw bytes by tag; for functional groups, a list of such dicts
+class Elements(Header):
+    """A file's header. Its values are raw bytes or, for functional groups, lists of Values."""
+
     syntax: str
     start: int  # where the data set begins in the file
     end: int  # where the walk stopped, counted as if a deflated file were inflated
 
+    def parts(self, tag: int) -> Any:
+        """Split an element at its backslashes."""
+        return self.values.get(tag, b"").rstrip(b"\0").split(b"\\")
+
+    def text(self, tag: int) -> str:
+        """Decode an element, without its padding."""
+        return text(self.values.get(tag))
+
+    def unsigned(self, tag: int) -> int:
+        """Read an element's first two bytes in the file's byte order."""
+        data = self.values.get(tag, b"")[:2]
+        return int.from_bytes(data, "big" if self.syntax == BIG_ENDIAN else "little")
+
 
 def read_elements(file: ScanFile, before: int) -> Elements | None:
-    """The wanted elements with tags below `before`, or None if the file is not DICOM."""
+    """Read the wanted elements with tags below `before`; None if the file is not DICOM."""
     with file.open() as stream:
         data = stream.read(_FIRST_READ_BYTES)
         has_preamble = data[128:132] == b"DICM"
@@ -85,16 +104,13 @@ def read_elements(file: ScanFile, before: int) -> Elements | None:
             data += stream.read(size - len(data))
 
 
-def inflate(stream: IO[bytes], start: int, size: int) -> bytes:
-    """The first `size` bytes of a file in the deflated transfer syntax, as if it were plain."""
-    return _inflated(stream.read(2 * size), start, size)
-
-
-def _inflated(data: bytes, start: int, size: int) -> bytes:
+def inflate(data: bytes, start: int, size: int) -> bytes:
+    """Give the first `size` bytes of a file in the deflated syntax, as if it were plain."""
     return data[:start] + zlib.decompressobj(-zlib.MAX_WBITS).decompress(data[start:], size)
 
 
 def text(value: bytes | None) -> str:
+    """Decode a raw value, without its padding."""
     return value.decode("latin-1").strip(" \0") if value else ""
 
 
@@ -112,7 +128,7 @@ def _parse(data: bytes, start: int, before: int, size: int) -> Elements:
         meta |= found
     syntax = text(meta.get(TRANSFER_SYNTAX))
     if syntax == DEFLATED:
-        data, file_size = _inflated(data, start, size), UNDEFINED_LENGTH
+        data, file_size = inflate(data, start, size), UNDEFINED_LENGTH
     order = ">" if syntax == BIG_ENDIAN else "<"
     values, end = _walk(data, start, file_size, before, order, _is_explicit(data, start))
     if end > file_size:

@@ -4,7 +4,7 @@ import io
 import struct
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
-from typing import IO, Literal
+from typing import IO
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from mvcnet.errors import Code, refusal
 from mvcnet.geometry import AIR_HU, Array
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.codecs import Encoded, check_supported, decode, starts_frame
-from mvcnet.scan.dicom.elements import inflate
 from mvcnet.scan.dicom.frames import Frame
 from mvcnet.scan.files import ScanFile, skip_to
 from mvcnet.scan.policy import NativeRunner
@@ -28,8 +27,8 @@ _TISSUE_HU = (-1000, 3000)
 def read_stored(
     frames: Sequence[Frame], rows: slice, run_native: NativeRunner
 ) -> Iterator[tuple[Frame, Array]]:
-    """These rows of each frame's stored values, a few frames at a time to bound memory."""
-    pixels = frames[0].unsigned(tags.ROWS) * frames[0].unsigned(tags.COLUMNS)
+    """Read these rows of each frame's stored values, a few frames at a time to bound memory."""
+    pixels = frames[0].shape[0] * frames[0].shape[1]
     in_file_order = sorted(frames, key=lambda frame: (id(frame.file), frame.number or 0))
     pending = (
         found
@@ -44,47 +43,46 @@ def read_stored(
 
 
 def to_hounsfield(frame: Frame, stored: Array) -> Array:
+    """Convert a frame's stored values to HU, with its padding as air."""
     if (unit := frame.text(tags.RESCALE_TYPE).upper()) not in _HU_TYPES:
         raise refusal(
             Code.NOT_HOUNSFIELD,
             f"The series holds values of type {unit!r}, not HU. Send the conventional CT series.",
         )
-    slope, intercept = (
-        _rescale(frame, tags.RESCALE_SLOPE, 1),
-        _rescale(frame, tags.RESCALE_INTERCEPT, 0),
-    )
+    slope = _rescale(frame, tags.RESCALE_SLOPE, 1)
+    intercept = _rescale(frame, tags.RESCALE_INTERCEPT, 0)
     bits = 8 * stored.itemsize
-    unused = max(0, bits - (frame.unsigned(tags.BITS_STORED) or bits))
+    unused = max(0, bits - (frame.header.unsigned(tags.BITS_STORED) or bits))
     # The two shifts drop overlay bits and extend the sign.
     values: Array = ((stored << unused) >> unused) * slope + intercept
-    if tags.PIXEL_PADDING_VALUE in frame.values:
+    if tags.PIXEL_PADDING_VALUE in frame.header.values:
         # The bits are compared, since writers often give -2000 as the unsigned 63536.
-        padding = np.array(frame.unsigned(tags.PIXEL_PADDING_VALUE)).astype(stored.dtype)
+        padding = np.array(frame.header.unsigned(tags.PIXEL_PADDING_VALUE)).astype(stored.dtype)
         if not _TISSUE_HU[0] < padding * slope + intercept < _TISSUE_HU[1]:
             values[stored == padding] = AIR_HU
     return values
 
 
 def _rescale(frame: Frame, tag: int, default: float) -> float:
-    found = frame.numbers(tag, 1) if frame.text(tag) else (default,)
-    if found is None or abs(found[0]) > 1e6 or (default and not found[0]):
+    found = frame.header.numbers(tag, 1) if frame.text(tag) else (default,)
+    if found is None or abs(found[0]) > 1e6 or (tag == tags.RESCALE_SLOPE and not found[0]):
         raise frame.file.damaged("its rescale slope or intercept is not a usable number")
     return found[0]
 
 
 def _read_file(frames: Sequence[Frame], rows: slice) -> Iterator[tuple[Frame, Array | Encoded]]:
-    first, file = frames[0], frames[0].file
-    shape = first.unsigned(tags.ROWS), first.unsigned(tags.COLUMNS)
-    bits = first.unsigned(tags.BITS_ALLOCATED)
-    if first.unsigned(tags.SAMPLES_PER_PIXEL) > 1 or bits not in (8, 16, 32):
+    first, file, shape = frames[0], frames[0].file, frames[0].shape
+    bits = first.header.unsigned(tags.BITS_ALLOCATED)
+    if first.header.unsigned(tags.SAMPLES_PER_PIXEL) > 1 or bits not in (8, 16, 32):
         raise refusal(Code.NOT_HOUNSFIELD, f"{file.name!r} holds a picture, not CT numbers.")
-    dtype = np.dtype(f"{'i' if first.unsigned(tags.PIXEL_REPRESENTATION) else 'u'}{bits // 8}")
+    is_signed = first.header.unsigned(tags.PIXEL_REPRESENTATION)
+    dtype = np.dtype(f"int{bits}" if is_signed else f"uint{bits}")
     size = shape[0] * shape[1] * dtype.itemsize
     elements = first.up_to_pixels
     if elements is None or (length := elements.values.get(tags.PIXEL_DATA)) is None:
         raise file.damaged("it has no pixel data")
     wanted = {(frame.number or 1) - 1: frame for frame in frames}
-    count = int(first.scalar(tags.NUMBER_OF_FRAMES, 1)) if first.number else 1
+    count = int(first.header.scalar(tags.NUMBER_OF_FRAMES, 1)) if first.number else 1
     with file.open() as stream:
         if length == tags.UNDEFINED_LENGTH:
             check_supported(elements.syntax, file.name)
@@ -97,9 +95,8 @@ def _read_file(frames: Sequence[Frame], rows: slice) -> Iterator[tuple[Frame, Ar
             source: IO[bytes] = stream
             if elements.syntax == tags.DEFLATED:
                 needed = elements.end + (max(wanted) + 1) * size
-                source = io.BytesIO(
-                    inflate(stream, elements.start, min(needed, _MAX_INFLATED_BYTES))
-                )
+                needed = min(needed, _MAX_INFLATED_BYTES)
+                source = io.BytesIO(tags.inflate(stream.read(2 * needed), elements.start, needed))
             row_size = size // shape[0]
             for index, frame in wanted.items():
                 start = elements.end + index * size
@@ -108,8 +105,8 @@ def _read_file(frames: Sequence[Frame], rows: slice) -> Iterator[tuple[Frame, Ar
                 if rows.stop < shape[0]:  # a slice that is cut short is refused, wherever it ends
                     skip_to(source, start + size - 1)
                     _exactly(file, source, 1)
-                order: Literal["<", ">"] = ">" if elements.syntax == tags.BIG_ENDIAN else "<"
-                stored = np.frombuffer(data, dtype.newbyteorder(order))
+                is_big = elements.syntax == tags.BIG_ENDIAN
+                stored = np.frombuffer(data, dtype.newbyteorder(">" if is_big else "<"))
                 yield frame, stored.reshape(-1, shape[1]).astype(dtype, copy=False)
         skip_to(stream, file.size)  # a zip checks a member's CRC when its end is reached
 

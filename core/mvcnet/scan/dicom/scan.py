@@ -1,5 +1,6 @@
 """A DICOM series as a Scan."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
@@ -13,7 +14,7 @@ from mvcnet.scan.base import Scan
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.frames import Frame
 from mvcnet.scan.dicom.pixels import read_stored, to_hounsfield
-from mvcnet.scan.dicom.series import Survey, single_stack
+from mvcnet.scan.dicom.series import SeriesIndex, single_stack
 from mvcnet.scan.files import ScanFile
 from mvcnet.scan.hounsfield import check_hounsfield, clipped_hu
 from mvcnet.scan.policy import Policy
@@ -31,18 +32,18 @@ _DENSER_THAN_AIR_HU = -900
 
 
 class DicomScan(Scan):
+    """The one stack of CT slices among some files, or the one that `series_uid` names."""
+
     def __init__(self, files: Sequence[ScanFile], series_uid: str | None, policy: Policy) -> None:
-        survey = Survey(files, policy.limits)
-        series_uid = survey.choose(series_uid)
-        self._unreadable = survey.unreadable
-        frames, steps = single_stack(survey.series[series_uid])
-        rows, columns = frames[0].unsigned(tags.ROWS), frames[0].unsigned(tags.COLUMNS)
+        found = SeriesIndex(files, policy.limits)
+        series_uid = found.choose(series_uid)
+        self._unreadable = found.unreadable
+        frames, steps = single_stack(found.series[series_uid])
+        rows, columns = frames[0].shape
         policy.limits.check_frame(rows, columns)
         positions = np.array([frame.position_lps_mm for frame in frames])
         if not is_sound(positions, steps):
-            raise refusal(
-                Code.INVALID_GEOMETRY, "A slice's ImagePositionPatient is out of all range."
-            )
+            raise refusal(Code.INVALID_GEOMETRY, "A slice's ImagePositionPatient is out of range.")
         normal = np.cross(*steps)
         depths = positions @ normal / np.linalg.norm(normal)
         order = np.argsort(depths)
@@ -56,12 +57,13 @@ class DicomScan(Scan):
         self._images_at = np.bincount(np.cumsum(is_new) - 1)
         self._all_frames = frames
         self.frames = [frames[index] for index in order[is_new]]
-        thicknesses = np.array([frame.scalar(tags.SLICE_THICKNESS, 0) for frame in self.frames])
+        thicknesses = np.array([f.header.scalar(tags.SLICE_THICKNESS, 0) for f in self.frames])
         grid = Grid(positions[order[is_new]], steps, thicknesses, rows, columns)
         super().__init__(grid, series_uid, policy)
-        self._identity = series_uid or repr(self.frames[0].values)
+        self._identity = series_uid or repr(self.frames[0].header.values)
 
     def read(self, boxes: Sequence[Box]) -> list[Array]:
+        """Read the HU in each box, decoding each slice once."""
         crops = [np.empty(box.shape, np.float32) for box in boxes]
         zeroed = [np.empty(box.shape[:2], bool) for box in boxes]
         frames, targets = {}, defaultdict(list)
@@ -85,7 +87,8 @@ class DicomScan(Scan):
         return [clipped_hu(crop) for crop in crops]
 
     def check(self, box: Box) -> None:
-        numbers = [frame.values.get(tags.ACQUISITION_NUMBER) for frame in self.frames[box.slices]]
+        """Refuse a box whose slices repeat, or have a gap or an unreadable neighbour."""
+        numbers = [frame.text(tags.ACQUISITION_NUMBER) for frame in self.frames[box.slices]]
         returns = len(list(groupby(numbers))) - len(set(numbers))
         if self._images_at[box.slices].max() > 1 or returns > len(numbers) // 3:
             raise refusal(
@@ -99,6 +102,7 @@ class DicomScan(Scan):
             raise self._unreadable[0]
 
     def image_header(self, placement: Placement) -> "Dataset":
+        """Read the whole header of the image nearest to a lesion."""
         import pydicom
 
         file = self.frames[self.grid.nearest_slice(np.array(placement.center_lps_mm))[0]].file
@@ -110,24 +114,20 @@ class DicomScan(Scan):
 
     def _check_gaps(self, slices: slice) -> None:
         steps = np.diff(self.grid.depths_mm)
-        thicknesses = self.grid.thicknesses_mm
+        positions, thicknesses = self.grid.positions_lps_mm, self.grid.thicknesses_mm
         indexes = np.arange(slices.start, slices.stop - 1)
         covered = (thicknesses[indexes] + thicknesses[indexes + 1]) / 2
         for index in indexes[steps[indexes] > np.minimum(_GAP_RATIO * covered, MAX_STEP_MM)]:
             sides = steps[max(0, index - _NEARBY_STEPS) : index], steps[index + 1 :][:_NEARBY_STEPS]
-            usual = max(
-                (np.sort(side)[(len(side) - 1) // 2] for side in sides if len(side)),
-                default=np.inf,
-            )
+            medians = [statistics.median_low(side) for side in sides if len(side)]
+            usual = max(medians, default=np.inf)
             if steps[index] <= min(_GAP_RATIO * usual, MAX_STEP_MM):
                 continue
             if self._unreadable:
                 raise self._unreadable[0]
             before, after = (
-                f"instance {frame.instance_number} at LPS {format_point(position)}"
-                for frame, position in zip(
-                    self.frames[index : index + 2], self.grid.positions_lps_mm[index:], strict=False
-                )
+                f"instance {frame.instance_number} at LPS {format_point(positions[at])}"
+                for at, frame in enumerate(self.frames[index : index + 2], index)
             )
             raise refusal(
                 Code.MISSING_SLICES,
@@ -138,6 +138,7 @@ class DicomScan(Scan):
     def frames_named(
         self, instance_number: int | None, uid: str | None, number: int | None
     ) -> list[Frame]:
+        """Find the slices with this instance number, UID and frame number; None matches any."""
         return [
             frame
             for frame in self._all_frames
@@ -163,9 +164,8 @@ class DicomScan(Scan):
                 "exactly one by instance_number, sop_instance_uid and, if multi-frame, "
                 "frame_number.",
             )
-        return np.asarray(
-            named[0].position_lps_mm + lesion.center_pixel @ self.grid.pixel_steps_lps_mm
-        )
+        offset = lesion.center_pixel @ self.grid.pixel_steps_lps_mm
+        return np.asarray(named[0].position_lps_mm + offset)
 
     def _with_index(self, placement: Placement) -> Placement:
         index, pixel = self.grid.nearest_slice(np.array(placement.center_lps_mm))

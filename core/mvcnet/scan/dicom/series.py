@@ -1,6 +1,6 @@
 """Chooses the one stack of CT slices that a set of files holds."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -19,7 +19,7 @@ _MOST_STACKS = 100
 _LAYOUT = (tags.ORIENTATION, tags.PIXEL_SPACING, tags.ROWS, tags.COLUMNS)
 
 
-class Survey:
+class SeriesIndex:
     """The headers of a set of files, by series."""
 
     def __init__(self, files: Iterable[ScanFile], limits: Limits) -> None:
@@ -35,12 +35,13 @@ class Survey:
                 continue
             if contents and contents.frames:
                 self.series[contents.series_uid] += contents.frames
-                limits.check_files(count := count + len(contents.frames))
+                count += len(contents.frames)
+                limits.check_files(count)
             elif contents:
                 self._others[contents.series_uid] = contents.kind
 
     def stacks(self) -> list[SeriesSummary]:
-        """The series with more than one slice, the largest first."""
+        """List the series with more than one slice, the largest first."""
         found = [
             SeriesSummary(
                 series_uid=uid[:64],
@@ -53,15 +54,16 @@ class Survey:
         return sorted(found, key=lambda series: -series.slices)
 
     def choose(self, series_uid: str | None) -> str:
-        if series_uid is not None and series_uid not in self.series:
+        """Give the UID of the series to read, or refuse with the reason why there is none."""
+        if series_uid in self.series:
+            return series_uid
+        if series_uid is not None:
             if kind := self._others.get(series_uid):
                 raise refusal(Code.NOT_CT, f"That series is {kind}, not a stack of CT slices.")
             raise refusal(
                 Code.SERIES_NOT_FOUND,
                 f"No CT series has that series_uid. The files hold {_listed(self.stacks())}.",
             )
-        if series_uid is not None:
-            return series_uid
         if len(stacks := self.stacks()) > 1:
             raise refusal(
                 Code.AMBIGUOUS_SERIES,
@@ -85,25 +87,23 @@ class Survey:
 
 
 def _listed(stacks: Sequence[SeriesSummary]) -> str:
-    entries = [
-        f"{s.series_uid} ({s.description!r}, {s.slices} slices)" for s in stacks[:_MOST_LISTED]
-    ]
-    return "; ".join(entries) or "none"
+    entries = [f"{s.series_uid} ({s.description!r}, {s.slices} slices)" for s in stacks]
+    return "; ".join(entries[:_MOST_LISTED]) or "none"
 
 
 def single_stack(frames: Sequence[Frame]) -> tuple[list[Frame], Array]:
-    """The distinct parallel frames of a series, and their steps between columns and rows.
+    """Find a series' distinct parallel frames, and their steps between columns and rows.
 
     A lone image of another layout, such as a reformat's reference image, is left out.
     """
     layouts = defaultdict(list)
     for frame in {_identity(frame): frame for frame in frames}.values():
-        layouts[tuple(map(frame.values.get, _LAYOUT))].append(frame)
+        layouts[tuple(map(frame.header.values.get, _LAYOUT))].append(frame)
     stacks: list[tuple[list[Frame], Array]] = []
     for _, members in sorted(layouts.items(), key=lambda item: (-len(item[1]), repr(item[0]))):
         steps = _pixel_steps(members[0])
         for stack, known in stacks[:_MOST_STACKS]:
-            if _size(stack[0]) == _size(members[0]) and np.abs(known - steps).max() < _SAME_STEP_MM:
+            if stack[0].shape == members[0].shape and np.abs(known - steps).max() < _SAME_STEP_MM:
                 stack.extend(members)
                 break
         else:
@@ -113,31 +113,27 @@ def single_stack(frames: Sequence[Frame]) -> tuple[list[Frame], Array]:
         return usable[0]
     if len(stacks) == 1:
         raise refusal(Code.SINGLE_SLICE, "The series has a single slice. Send the whole series.")
-    sizes = Counter(len(stack) for stack, _ in stacks)
+    largest = max(len(stack) for stack, _ in stacks)
     raise refusal(
         Code.MIXED_GEOMETRY,
         f"The series mixes {len(stacks)} orientations, pixel spacings or matrix sizes (the "
-        f"largest group has {max(sizes)} slices). Send the files of one reconstruction.",
+        f"largest group has {largest} slices). Send the files of one reconstruction.",
     )
 
 
 def _identity(frame: Frame) -> tuple[object, ...]:
     # Careless anonymisers give all files one UID, so the UID alone does not mark a duplicate.
     named_by = (tags.SOP_INSTANCE_UID, tags.INSTANCE_NUMBER, tags.ACQUISITION_NUMBER)
-    return frame.number, frame.position_lps_mm, *map(frame.values.get, named_by)
-
-
-def _size(frame: Frame) -> tuple[int, int]:
-    return frame.unsigned(tags.ROWS), frame.unsigned(tags.COLUMNS)
+    return frame.number, frame.position_lps_mm, *map(frame.header.values.get, named_by)
 
 
 def _pixel_steps(frame: Frame) -> Array:
-    directions = np.reshape(frame.numbers(tags.ORIENTATION, 6) or [0.0] * 6, (2, 3))
-    between_rows, between_columns = frame.numbers(tags.PIXEL_SPACING, 2) or (0, 0)
+    directions = np.reshape(frame.header.numbers(tags.ORIENTATION, 6) or [0.0] * 6, (2, 3))
+    between_rows, between_columns = frame.header.numbers(tags.PIXEL_SPACING, 2) or (0, 0)
     if np.abs(directions).max() < 2 and min(between_rows, between_columns) > 0:
         steps: Array = directions * [[between_columns], [between_rows]]
         is_unit = np.allclose(np.linalg.norm(directions, axis=1), 1, atol=0.01)
-        if is_unit and min(_size(frame)) > 1 and is_sound(np.zeros(3), steps):
+        if is_unit and min(frame.shape) > 1 and is_sound(np.zeros(3), steps):
             return steps
     raise refusal(
         Code.INVALID_GEOMETRY,

@@ -39,17 +39,14 @@ class _Geometry:
 
     @classmethod
     def of(cls, image: Any, components: int) -> "_Geometry":
-        return cls(
-            image.GetSize(), components, image.GetOrigin(), image.GetSpacing(), image.GetDirection()
-        )
+        size, origin = image.GetSize(), image.GetOrigin()
+        return cls(size, components, origin, image.GetSpacing(), image.GetDirection())
 
 
 class _Volume(Scan):
     def __init__(self, geometry: _Geometry, policy: Policy) -> None:
         if len(geometry.size) > 3 or geometry.components != 1:
-            raise refusal(
-                Code.NOT_CT, "The volume has several channels or time points. Send one CT volume."
-            )
+            raise refusal(Code.NOT_CT, "The volume has several channels or time points. Send one.")
         if len(geometry.size) < 3 or min(geometry.size) < 2:
             raise refusal(Code.SINGLE_SLICE, "The volume is a single slice. Send the whole scan.")
         columns, rows, slices = geometry.size
@@ -69,13 +66,14 @@ class _Volume(Scan):
         """A digest of the voxels, and the crops."""
 
     def read(self, boxes: Sequence[Box]) -> list[Array]:
+        """Read the HU in each box."""
         # A volume has no UID, and two patients' volumes can share their whole geometry.
         digest, crops = self._read(boxes)
         self._identity = repr((digest, self.grid.shape, self._origin.round(2).tolist()))
         return crops
 
     def check(self, box: Box) -> None:
-        """A volume has neither gaps nor repeats."""
+        """Accept any box, since a volume has neither gaps nor repeats."""
 
     def _index_to_lps(self, lesion: Lesion) -> Array:
         if lesion.center_voxel is None:
@@ -97,13 +95,12 @@ class VolumeImage(_Volume):
         self._image = image
 
     def _read(self, boxes: Sequence[Box]) -> tuple[str, list[Array]]:
-        import SimpleITK
-
-        voxels = SimpleITK.GetArrayViewFromImage(self._image)
-        return _digest(voxels.__getitem__, len(voxels)), _crops(voxels, 0, boxes)
+        return _read_image(self._image, boxes)
 
 
 class VolumeFile(_Volume):
+    """A volume on disk, of which only the needed slices are read."""
+
     def __init__(self, path: str, name: str, policy: Policy) -> None:
         super().__init__(policy.run_native(_read_geometry, [(path, name)])[0], policy)
         self._path, self._name = path, name
@@ -144,15 +141,20 @@ def _read_geometry(path: str, name: str) -> _Geometry:
         return _Geometry.of(reader, reader.GetNumberOfComponents())
 
 
+def _read_image(image: Any, boxes: Sequence[Box]) -> tuple[str, list[Array]]:
+    import SimpleITK
+
+    voxels = SimpleITK.GetArrayViewFromImage(image)
+    return _digest(voxels.__getitem__, len(voxels)), _crops(voxels, 0, boxes)
+
+
 def _read_boxes(path: str, name: str, boxes: Sequence[Box]) -> tuple[str, list[Array]]:
     import SimpleITK
 
     start, stop = min(box.slices.start for box in boxes), max(box.slices.stop for box in boxes)
     with _reader(path, name) as reader:
         if reader.GetImageIO() == "NrrdImageIO":  # it loads whole, whatever is asked
-            image = reader.Execute()
-            voxels = SimpleITK.GetArrayViewFromImage(image)
-            return _digest(voxels.__getitem__, len(voxels)), _crops(voxels, 0, boxes)
+            return _read_image(reader.Execute(), boxes)
 
         def slab(first: int, end: int) -> Array:
             reader.SetExtractIndex((0, 0, first))

@@ -26,6 +26,7 @@ _NRRD_FIELDS = re.compile(
 
 
 def stage_volume(file: ScanFile, others: Sequence[ScanFile], folder: Path) -> Path:
+    """Copy a volume into `folder` as one file, and give its path."""
     name = file.name.lower()
     data, start = file, 0
     if name.endswith((".nii", ".nii.gz")):
