@@ -1,20 +1,22 @@
 """Where voxels lie in the patient: the grid, the Region around a lesion, and its views."""
 
-from mvcnet.geometry.grid import (
+from mvcnet.geometry.grid import Box, Grid, is_sound, longest_chord
+from mvcnet.geometry.interpolation import AIR_HU, interpolate
+from mvcnet.geometry.points import (
     Array,
-    Box,
-    Grid,
+    LpsArray,
+    LpsPoint,
+    PixelPoint,
     Point,
+    VoxelPoint,
     as_point,
     format_point,
-    is_sound,
-    longest_chord,
 )
 from mvcnet.geometry.region import (
-    AIR_HU,
     DENSEST_HU,
     MAX_DIAMETER_MM,
     SCAN_HASH_BYTES,
+    CubeSide,
     Region,
     hash_scan,
 )
@@ -28,14 +30,20 @@ __all__ = [
     "SCAN_HASH_BYTES",
     "Array",
     "Box",
+    "CubeSide",
     "Grid",
+    "LpsArray",
+    "LpsPoint",
+    "PixelPoint",
     "Point",
     "Region",
     "ViewSpec",
+    "VoxelPoint",
     "as_point",
     "cut_views",
     "format_point",
     "hash_scan",
+    "interpolate",
     "is_sound",
     "longest_chord",
 ]

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Point = tuple[float, float, float]
+from mvcnet.geometry.points import Array, LpsArray, PixelArray, Point
 
 # Absorbs rounding, so that a crop is found to hold the very cube that it was cut for.
 _ROUNDING = 1e-6
@@ -33,7 +31,7 @@ class Grid:
     Each has its own position, so gantry tilt and uneven steps need no special case.
     """
 
-    positions_lps_mm: Array  # slices x 3: the centre of each slice's first pixel
+    positions_lps_mm: LpsArray  # slices x 3: the centre of each slice's first pixel
     pixel_steps_lps_mm: Array  # 2 x 3: the move to the next column, and to the next row
     thicknesses_mm: Array  # one a slice; 0 where unknown
     rows: int
@@ -72,15 +70,15 @@ class Grid:
         across, down = np.linalg.norm(self.pixel_steps_lps_mm, axis=1)
         return float(across), float(down), float(np.median(np.diff(self.depths_mm)))
 
-    def pixel_to_lps(self, index: int, column: float, row: float) -> Array:
+    def pixel_to_lps(self, index: int, column: float, row: float) -> LpsArray:
         return np.asarray(self.positions_lps_mm[index] + (column, row) @ self.pixel_steps_lps_mm)
 
-    def nearest_slice(self, point_lps_mm: Array) -> tuple[int, Array]:
+    def nearest_slice(self, point_lps_mm: LpsArray) -> tuple[int, PixelArray]:
         """The index of the slice nearest to a point, and the point's column and row in it."""
         index = int(np.abs(self.depths_mm - point_lps_mm @ self.normal).argmin())
         return index, (point_lps_mm - self.positions_lps_mm[index]) @ self.lps_to_pixel
 
-    def contains(self, point_lps_mm: Array) -> bool:
+    def contains(self, point_lps_mm: LpsArray) -> bool:
         _, (column, row) = self.nearest_slice(point_lps_mm)
         first, last = self.depth_range_mm
         return bool(
@@ -89,13 +87,13 @@ class Grid:
             and -0.5 <= row <= self.rows - 0.5
         )
 
-    def bounds_lps_mm(self) -> tuple[Array, Array]:
+    def bounds_lps_mm(self) -> tuple[LpsArray, LpsArray]:
         """The least and the greatest x, y and z of any voxel's centre."""
         pixels = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * (self.columns - 1, self.rows - 1)
         corners = self.positions_lps_mm[:, None] + pixels @ self.pixel_steps_lps_mm
         return corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
 
-    def cube_box(self, center_lps_mm: Array, side_mm: float) -> tuple[Box, Array]:
+    def cube_box(self, center_lps_mm: LpsArray, side_mm: float) -> tuple[Box, Array]:
         """The voxels needed to interpolate a cube along the patient's axes.
 
         Also returns, for both ends of slices, rows and columns (3 x 2), whether the cube
@@ -135,7 +133,7 @@ def _clipped(first: float, last: float, size: int) -> slice:
     return slice(start, int(max(min(last + 1, size), start + 2)))
 
 
-def is_sound(positions_lps_mm: Array, pixel_steps_lps_mm: Array) -> bool:
+def is_sound(positions_lps_mm: LpsArray, pixel_steps_lps_mm: Array) -> bool:
     """Whether these numbers can describe slices of a body: finite, in scale, not degenerate."""
     if not (np.abs(positions_lps_mm).max() < 1e6 and np.abs(pixel_steps_lps_mm).max() < 1e3):
         return False
@@ -150,12 +148,3 @@ def longest_chord(points_mm: Array) -> float:
     plane = np.linalg.eigh(centered.T @ centered).eigenvectors[:, -2:]
     angles = np.linspace(0, np.pi, 90, endpoint=False)
     return float(np.ptp(centered @ plane @ [np.cos(angles), np.sin(angles)], axis=0).max())
-
-
-def as_point(values: Array) -> Point:
-    x, y, z = map(float, values)
-    return x, y, z
-
-
-def format_point(values: Array | Point) -> str:
-    return "(" + ", ".join(f"{value:.1f}" for value in values) + ")"

@@ -1,6 +1,7 @@
 """The original voxels around one lesion, and their one binary format."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,15 +10,17 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from mvcnet.errors import Code, refusal
-from mvcnet.geometry.grid import Array, Grid, is_sound
+from mvcnet.geometry.grid import Grid, is_sound
+from mvcnet.geometry.interpolation import AIR_HU, interpolate
+from mvcnet.geometry.points import Array, LpsArray
 
 FORMAT_VERSION = 1
 MAX_DIAMETER_MM = 500
-AIR_HU = -1024.0
 DENSEST_HU = 32767.0
 SCAN_HASH_BYTES = 16
-_ALIGNED_PIXELS = 1e-4
-_POINTS_AT_ONCE = 1 << 14  # so that the work stays in the processor's cache
+
+# From a lesion's diameter to the side of the cube that is cut around it, both in mm.
+CubeSide = Callable[[float], float]
 
 
 def hash_scan(identity: str) -> bytes:
@@ -32,7 +35,7 @@ class Region:
     grid: Grid
     scan_ends: Array  # 3 x 2: whether the scan ends where the crop does
     scan_hash: bytes  # the same for all regions of one series
-    center_lps_mm: Array
+    center_lps_mm: LpsArray
     diameter_mm: float
 
     def covers(self, side_mm: float) -> bool:
@@ -61,56 +64,8 @@ class Region:
         return float(max(*grid.spacing_mm, *np.diff(grid.depths_mm), *grid.thicknesses_mm))
 
     def sample(self, offsets_lps_mm: Array) -> Array:
-        """HU at offsets from the centre (3 x points, float32).
-
-        Bilinear in the two nearest slices, and linear between them. Beyond the outer face of the
-        last voxel is air.
-        """
-        starts = range(0, offsets_lps_mm.shape[1], _POINTS_AT_ONCE)
-        return np.concatenate(
-            [self._sample(offsets_lps_mm[:, at : at + _POINTS_AT_ONCE]) for at in starts]
-        )
-
-    def _sample(self, offsets_lps_mm: Array) -> Array:
-        grid = self.grid
-        slices, rows, columns = grid.shape
-        to_grid = np.vstack([grid.normal, grid.lps_to_pixel.T]).astype(np.float32)
-        moved = to_grid @ offsets_lps_mm
-        depth, pixels = moved[0], moved[1:]
-        center_depth = grid.normal @ self.center_lps_mm
-        between = np.interp(depth, grid.depths_mm - center_depth, np.arange(slices))
-        near = np.minimum(between.astype(np.intp), slices - 2)
-        centers = (self.center_lps_mm - grid.positions_lps_mm) @ grid.lps_to_pixel
-        centers = centers.T.astype(np.float32)
-        if np.ptp(centers, axis=1).max() < _ALIGNED_PIXELS:
-            lower, upper = self._bilinear(near, pixels + centers[:, :1], (0, rows * columns))
-        else:
-            (lower,), (upper,) = (
-                self._bilinear(index, pixels + centers.take(index, axis=1), (0,))
-                for index in (near, near + 1)
-            )
-        values: Array = lower + (upper - lower) * (between - near).astype(np.float32)
-        first, last = (float(end - center_depth) for end in grid.depth_range_mm)
-        values[(depth < first) | (depth > last)] = AIR_HU
-        return values
-
-    def _bilinear(self, slices: Array, pixels: Array, starts: tuple[int, ...]) -> list[Array]:
-        """Interpolate at the same pixels once for each offset into the flattened voxels."""
-        _, rows, columns = self.voxels_hu.shape
-        last = np.array([[columns - 1], [rows - 1]], np.float32)
-        inside = np.minimum(np.maximum(pixels, 0), last)
-        corner = np.minimum(np.floor(inside), last - 1)
-        across, down = inside - corner
-        column, row = corner.astype(np.int32)
-        index = slices * (rows * columns) + (row * columns + column)
-        outside = np.logical_or(*(np.abs(pixels - inside) > 0.5))
-        flat = self.voxels_hu.ravel()
-        found = []
-        for start in starts:
-            a, b, c, d = (flat[start + step :].take(index) for step in (0, 1, columns, columns + 1))
-            top, bottom = a + (b - a) * across, c + (d - c) * across
-            found.append(np.where(outside, np.float32(AIR_HU), top + (bottom - top) * down))
-        return found
+        """Interpolate the HU at offsets from the centre (3 x points, float32)."""
+        return interpolate(self.grid, self.voxels_hu, self.center_lps_mm, offsets_lps_mm)
 
     def to_bytes(self) -> bytes:
         whole = self.voxels_hu.astype(np.int16)
@@ -144,7 +99,8 @@ class Region:
                 raise ValueError(f"{name} must be finite and of shape {shape}")
             return tensors[name].astype(np.float64)
 
-        if (version := numbers("mvcnet_region_version", 1)[0]) != FORMAT_VERSION:
+        version = numbers("mvcnet_region_version", 1)[0]
+        if version != FORMAT_VERSION:
             raise ValueError(f"its format is {version:g}, and this release reads {FORMAT_VERSION}")
         voxels = tensors["voxels_hu"].astype(np.float32)
         if voxels.ndim != 3 or min(voxels.shape) < 2:

@@ -6,8 +6,9 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
-from mvcnet.geometry.grid import Array
-from mvcnet.geometry.region import AIR_HU, Region
+from mvcnet.geometry.interpolation import AIR_HU
+from mvcnet.geometry.points import Array
+from mvcnet.geometry.region import Region
 
 _X, _Y, _Z = np.eye(3)
 # The directions, in LPS, in which each view's columns and rows advance.

@@ -6,7 +6,17 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from mvcnet.geometry import AIR_HU, PLANES, Array, Box, Point, Region, as_point, hash_scan
+from mvcnet.geometry import (
+    AIR_HU,
+    PLANES,
+    Array,
+    Box,
+    LpsPoint,
+    Point,
+    as_point,
+    hash_scan,
+    interpolate,
+)
 from mvcnet.saving import replacing
 from mvcnet.scan import Scan
 from mvcnet_server.uploads.held_scans import HeldScans
@@ -23,8 +33,8 @@ _DENSEST_HU = 30_000
 class ScanGeometry(BaseModel):
     """A lattice along the patient's axes. A slice's first pixel is at its top left."""
 
-    low_lps_mm: Point
-    high_lps_mm: Point
+    low_lps_mm: LpsPoint
+    high_lps_mm: LpsPoint
     step_mm: Point = Field(description="From one slice to the next, along x, y and z")
     pixel_mm: float
     size: tuple[int, int, int] = Field(description="Pixels along x, y and z")
@@ -54,16 +64,16 @@ def cut_slice(
     across, down = PLANES[plane]
     corner = np.where(across + down < 0, geometry.high_lps_mm, geometry.low_lps_mm)
     corner[across + down == 0] = position_mm
-    whole = Region(_decoded(held, scan_id, scan), scan.grid, np.ones((3, 2), bool), b"", corner, 1)
-    columns, rows = (
-        (axis[:, None] * np.arange(int(np.abs(axis) @ geometry.size)) * geometry.pixel_mm).astype(
-            np.float32
-        )
-        for axis in (across, down)
-    )
+    columns, rows = _steps_along(across, geometry), _steps_along(down, geometry)
     offsets = (rows[:, :, None] + columns[:, None, :]).reshape(3, -1)
-    values = whole.sample(offsets)
+    values = interpolate(scan.grid, _decoded(held, scan_id, scan), corner, offsets)
     return np.asarray(values.round().astype("<i2").reshape(rows.shape[1], columns.shape[1]))
+
+
+def _steps_along(axis: Array, geometry: ScanGeometry) -> Array:
+    """3 x pixels: the offset of each pixel along one of the patient's axes."""
+    count = int(np.abs(axis) @ geometry.size)
+    return np.asarray(axis[:, None] * np.arange(count) * geometry.pixel_mm, np.float32)
 
 
 def _decoded(held: HeldScans, scan_id: str, scan: Scan) -> Array:
