@@ -3,16 +3,27 @@
 import io
 import re
 import sys
-from argparse import ArgumentParser, Namespace, _SubParsersAction
-from collections.abc import Callable, Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import entry_points
-from typing import TypeAlias
+from typing import Protocol
 
 from mvcnet import __version__
 from mvcnet.errors import MvcnetError, missing_extra
 from mvcnet.printing import printable
 
-Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
+_NEGATIVE = re.compile(r"-\.?\d")
+
+
+class Commands(Protocol):
+    """What `ArgumentParser.add_subparsers` returns."""
+
+    @property
+    def choices(self) -> Mapping[str, ArgumentParser]:
+        """The commands so far, by name."""
+
+    def add_parser(self, name: str, *, help: str, description: str) -> ArgumentParser:
+        """Add a command."""
 
 
 def add_command(
@@ -25,8 +36,6 @@ def add_command(
     """`extra` is what to install if the command meets a missing module."""
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.set_defaults(run=run, extra=extra)
-    # Otherwise the centre -47.2,-29.9,-169.3 is taken for an option.
-    parser._negative_number_matcher = re.compile(r"-\.?\d")
     return parser
 
 
@@ -39,13 +48,25 @@ def command_group(commands: Commands, name: str, summary: str) -> Commands:
     return group
 
 
+def _join_negatives(arguments: Sequence[str]) -> list[str]:
+    """argparse takes the centre -47.2,-29.9,-169.3 for an option, unless = joins it to its flag."""
+    joined: list[str] = []
+    for argument in arguments:
+        follows_flag = joined and re.fullmatch(r"--[\w-]+", joined[-1]) and "--" not in joined
+        if follows_flag and _NEGATIVE.match(argument):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = ArgumentParser(prog="mvcnet", description="CT lesion diagnosis, for research.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for entry in entry_points(group="mvcnet.commands"):
         entry.load()(commands)
-    args = parser.parse_args(arguments)
+    args = parser.parse_args(_join_negatives(sys.argv[1:] if arguments is None else arguments))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
