@@ -12,10 +12,10 @@ import psutil
 from benchmarks.timing import compare
 from mvcnet.schema import Options
 from mvcnet_server.demo.process import running_gateway
+from mvcnet_server.inference.engines import open_engine
 from mvcnet_server.library import tables
 from mvcnet_server.library.database import Database
 from mvcnet_server.library.library import Library
-from mvcnet_server.local import open_engine
 from mvcnet_server.settings import Settings
 
 _COUNT, _AT_ONCE = 1_000_000, 50_000

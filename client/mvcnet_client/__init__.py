@@ -1,4 +1,4 @@
-"""The mvcnet SDK."""
+"""The mvcnet SDK: diagnose lesions through a gateway, and keep its library."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,8 @@ from mvcnet.errors import (
 
 if TYPE_CHECKING:
     from mvcnet.schema import Diagnosis, Lesion
-    from mvcnet_client.clients import AsyncClient, Client
+    from mvcnet_client.async_client import AsyncClient
+    from mvcnet_client.client import Client
 
 __all__ = [
     "AccessError",
@@ -38,5 +39,5 @@ def __getattr__(name: str) -> Any:
     """Loaded on first use, since `mvcnet --help` imports this package too."""
     if name not in __all__:
         raise AttributeError(name)
-    module = "mvcnet_client.clients" if name.endswith("Client") else "mvcnet.schema"
-    return getattr(import_module(module), name)
+    modules = {"Client": "mvcnet_client.client", "AsyncClient": "mvcnet_client.async_client"}
+    return getattr(import_module(modules.get(name, "mvcnet.schema")), name)

@@ -21,23 +21,22 @@ class Form(httpx.SyncByteStream, httpx.AsyncByteStream):
 
     def __init__(self, fields: Mapping[str, Any], **files: Sequence[ScanFile]) -> None:
         boundary = secrets.token_hex(32)
-        start = f'--{boundary}\r\nContent-Disposition: form-data; name="{{}}"{{}}\r\n\r\n'.format
-        self._pieces: list[bytes | ScanFile] = [
-            (
-                start(name, "") + (value if isinstance(value, str) else json.dumps(value)) + "\r\n"
-            ).encode()
-            for name, value in fields.items()
-            if value is not None
-        ]
+        start = f"--{boundary}\r\nContent-Disposition: form-data; name="
+        self._pieces: list[bytes | ScanFile] = []
+        for name, value in fields.items():
+            if value is not None:
+                text = value if isinstance(value, str) else json.dumps(value)
+                self._pieces.append(f'{start}"{name}"\r\n\r\n{text}\r\n'.encode())
         for name, members in files.items():
             for file in members:
                 shown = quote(base_name(file.name), safe=" +,()[]", errors="replace")
-                self._pieces += [start(name, f'; filename="{shown}"').encode(), file, b"\r\n"]
+                head = f'{start}"{name}"; filename="{shown}"\r\n\r\n'
+                self._pieces += [head.encode(), file, b"\r\n"]
         self._pieces.append(f"--{boundary}--\r\n".encode())
-        self._size = sum(p.size if isinstance(p, ScanFile) else len(p) for p in self._pieces)
+        size = sum(p.size if isinstance(p, ScanFile) else len(p) for p in self._pieces)
         self.headers = {
             "Content-Type": f"multipart/form-data; boundary={boundary}",
-            "Content-Length": str(self._size),
+            "Content-Length": str(size),
         }
 
     def __iter__(self) -> Iterator[bytes]:
@@ -61,5 +60,4 @@ class Form(httpx.SyncByteStream, httpx.AsyncByteStream):
 
 
 def region_files(regions: Sequence[Region]) -> list[ScanFile]:
-    encoded = [region.to_bytes() for region in regions]
-    return [in_memory("region", data) for data in encoded]
+    return [in_memory("region", region.to_bytes()) for region in regions]

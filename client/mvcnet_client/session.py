@@ -1,34 +1,35 @@
-"""One call to a gateway, with its retries and errors, written apart from how it is waited for.
-
-A flow is a generator. It yields a request to send, a function to run or seconds to sleep, and
-is sent the outcome. `Client` and `AsyncClient` are the two ways of driving one.
-"""
+"""One request to a gateway, with its retries and errors."""
 
 import os
-from collections.abc import Callable, Generator
-from typing import Any, TypeAlias, TypeVar
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
 from mvcnet.errors import Code, MvcnetError, refusal
-from mvcnet.model import ServedModel
 from mvcnet.schema import Problem
 from mvcnet_client.form import Form
 
-T = TypeVar("T")
 Reply = TypeVar("Reply", bound=BaseModel)
-Step: TypeAlias = httpx.Request | Callable[[], Any] | float
-Flow: TypeAlias = Generator[Step, Any, T]
 
 DEFAULT_URL = "http://localhost:8080"
-LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
+_LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 _CONNECT_SECONDS, _LONGEST_WAIT_SECONDS = 5.0, 30.0
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 
 
 class Session:
-    def __init__(self, url: str, api_key: str | None, timeout_seconds: float, retries: int) -> None:
+    def __init__(
+        self,
+        url: str,
+        api_key: str | None,
+        timeout_seconds: float,
+        retries: int,
+        exchange: Callable[[httpx.Request], httpx.Response],
+    ) -> None:
         try:
             self.url = httpx.URL(url if "://" in url else f"http://{url}")
         except httpx.InvalidURL as error:
@@ -41,11 +42,11 @@ class Session:
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._timeout = httpx.Timeout(timeout_seconds, connect=_CONNECT_SECONDS).as_dict()
         self._retries = retries
-        self.known_model: ServedModel | None = None
+        self._exchange = exchange
 
     def send(
         self, method: str, path: str, form: Form | None = None, repeatable: bool = True, **body: Any
-    ) -> Flow[httpx.Response]:
+    ) -> httpx.Response:
         """A call that is not `repeatable` is retried only where the gateway cannot have acted."""
         url = self.url.copy_with(raw_path=self.url.raw_path.rstrip(b"/") + path.encode())
         headers = self._headers | ({"Host": url.netloc.decode(), **form.headers} if form else {})
@@ -55,7 +56,7 @@ class Session:
         for attempt in range(self._retries + 1):
             wait = 0.25 * 2**attempt
             try:
-                response: httpx.Response = yield request
+                response = self._exchange(request)
             except httpx.TransportError as error:
                 failure = refusal(
                     Code.GATEWAY_UNREACHABLE,
@@ -71,18 +72,27 @@ class Session:
                 failure = _failure(response)
                 if response.status_code != 503:
                     break
-                if (asked := response.headers.get("Retry-After", "")).isdigit():
+                asked = response.headers.get("Retry-After", "")
+                if asked.isdigit():
                     wait += int(asked)
             if attempt < self._retries:
-                yield min(wait, _LONGEST_WAIT_SECONDS)
+                time.sleep(min(wait, _LONGEST_WAIT_SECONDS))
         raise failure
 
-    def ask(self, reply: type[Reply], method: str, path: str, **request: Any) -> Flow[Reply]:
-        response = yield from self.send(method, path, **request)
+    def ask(self, reply: type[Reply], method: str, path: str, **request: Any) -> Reply:
+        response = self.send(method, path, **request)
         try:
             return reply.model_validate_json(response.content)
         except ValidationError:
             raise _failure(response) from None
+
+
+def http_options(url: httpx.URL, ca_file: str | None) -> dict[str, Any]:
+    """Choose the certificates and proxies with which an httpx client calls this gateway."""
+    # Loading certificates takes longer than a diagnosis, and plain HTTP needs none.
+    verify = ssl.create_default_context(cafile=ca_file) if ca_file else url.scheme == "https"
+    # A proxy from the environment has no business seeing what stays on this host.
+    return {"verify": verify, "trust_env": url.host not in _LOOPBACK_HOSTS}
 
 
 def _failure(response: httpx.Response) -> MvcnetError:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from argparse import ArgumentParser, Namespace
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from mvcnet.cli import Commands, add_command, command_group
@@ -52,35 +53,36 @@ def _add_settings(parser: ArgumentParser, *names: str) -> None:
 
 def _apply_settings(args: Namespace) -> None:
     """Flags become variables, which worker processes inherit."""
-    given = {name: value for name in _FLAGS if (value := getattr(args, name, None)) is not None}
-    os.environ.update({f"MVCNET_{name.upper()}": value for name, value in given.items()})
+    for name, value in vars(args).items():
+        if name in _FLAGS and value is not None:
+            os.environ[f"MVCNET_{name.upper()}"] = value
 
 
 def _serve(args: Namespace) -> None:
-    from mvcnet_server.api.serving import serve
-
     _apply_settings(args)
+    serve = entry_points(group="mvcnet.api")["serve"].load()
     serve()
 
 
 def _demo(_: Namespace) -> None:
     import onnxruntime  # noqa: F401 - a missing extra is named here, not in the gateway's log
 
-    from mvcnet_client.clients import Client
+    from mvcnet_client.client import Client
     from mvcnet_client.rendering import as_text
     from mvcnet_server.demo.process import running_gateway
     from mvcnet_server.demo.synthetic import NODULES, chest_zip
 
     with tempfile.TemporaryDirectory() as folder, running_gateway(Path(folder)) as gateway:
         print(f"Started a gateway at {gateway.url}.", flush=True)
-        (series := Path(folder, "synthetic.zip")).write_bytes(chest_zip())
+        series = Path(folder, "synthetic.zip")
+        series.write_bytes(chest_zip())
         print("Posting a synthetic chest CT. It is no patient's, and says nothing of accuracy.\n")
         with Client(gateway.url) as client:
             print(as_text(client.diagnose(series, NODULES, upload=True)))
 
 
 def _check(args: Namespace) -> None:
-    from mvcnet_server.gpu_check import check_against_cpu
+    from mvcnet_server.inference.gpu_check import check_against_cpu
     from mvcnet_server.settings import load_settings
 
     _apply_settings(args)
@@ -99,5 +101,10 @@ def _node(args: Namespace) -> None:
     from mvcnet_server.pacs import node
     from mvcnet_server.pacs.node_config import read_config
 
-    action = node.list_jobs if args.list else node.retry_failed if args.retry else node.run
-    action(read_config(args.config))
+    config = read_config(args.config)
+    if args.list:
+        node.list_jobs(config)
+    elif args.retry:
+        node.retry_failed(config)
+    else:
+        node.run(config)

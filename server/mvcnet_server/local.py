@@ -3,19 +3,9 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from mvcnet.model import EmbeddedEngine, Engine, read_manifest
-from mvcnet_server.inference.diagnoser import Diagnoser, Searchable
+from mvcnet_server.inference import Diagnoser, Searchable, open_engine
 from mvcnet_server.library.index import SearchIndex
-from mvcnet_server.settings import Settings, load_settings
-
-
-def open_engine(settings: Settings) -> Engine:
-    manifest = read_manifest(settings.model_repository)
-    if settings.triton is None:
-        return EmbeddedEngine(settings.model_repository, manifest, settings.device)
-    from mvcnet_server.inference.triton import TritonEngine
-
-    return TritonEngine(settings.triton, manifest)
+from mvcnet_server.settings import load_settings
 
 
 @contextmanager

@@ -1,27 +1,27 @@
 """Everything that one gateway process holds, and the jobs that its routes ask of it."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet import pipeline
+from mvcnet.errors import MvcnetError
 from mvcnet.geometry import Region
 from mvcnet.marks import read_marks
 from mvcnet.model import Engine, ServedModel
-from mvcnet.pipeline import Cut, Targets, cut_lesions
 from mvcnet.scan import Policy, ScanFile, ScanSource
-from mvcnet.schema import Diagnosis, Options
-from mvcnet_server.api.forms import LesionForm
-from mvcnet_server.inference.diagnoser import Diagnoser
+from mvcnet.schema import Diagnosis, Labelling, Options, StoredLesion
+from mvcnet.tables import stored_side_mm
+from mvcnet_server.inference import Diagnoser, open_engine
 from mvcnet_server.library.library import Library
-from mvcnet_server.local import open_engine
 from mvcnet_server.settings import Settings
 from mvcnet_server.telemetry import log, timed
 from mvcnet_server.uploads.held_scans import HeldScans
 from mvcnet_server.uploads.isolation import IsolatedRunner
+from mvcnet_server.uploads.submission import Submission
 
 _UPKEEP_SECONDS = 0.25
 
@@ -47,57 +47,37 @@ class Service:
         self.engine.check_ready()
         self.library.store.tick()
 
-    def diagnose(self, form: LesionForm[Options]) -> Diagnosis:
-        if not form.regions:
-            return self.diagnose_scan(
-                *self._scan_and_targets(form), form.choice.series_uid, form.extras
-            )
-        if "report" in form.extras.include:
-            raise refusal(
-                Code.REPORT_NEEDS_DICOM,
-                "A region has no patient. The SDK writes its report locally.",
-            )
-        return self.diagnoser.diagnose_regions(self._decoded(form.regions), form.extras)
-
-    def diagnose_scan(
-        self, source: ScanSource, targets: Targets, series_uid: str | None, options: Options
-    ) -> Diagnosis:
-        manifest = self.engine.manifest
-        cut = self._cut(
-            source, targets, manifest.views.cube_side_mm, series_uid, "report" in options.include
-        )
-        return cut.complete(self.diagnoser.diagnose_regions(cut.regions, options), manifest)
-
-    def regions(self, form: LesionForm[Any], side_mm: Callable[[float], float]) -> Sequence[Region]:
+    def diagnose(self, form: Submission[Options]) -> Diagnosis:
+        """Diagnose the lesions of an upload or a held scan, or Regions."""
         if form.regions:
-            return self._decoded(form.regions)
-        return self._cut(
-            *self._scan_and_targets(form), side_mm, form.choice.series_uid, False
-        ).regions
-
-    def _scan_and_targets(self, form: LesionForm[Any]) -> tuple[ScanSource, Targets]:
-        choice = form.choice
-        marks = (
-            read_marks(form.annotations, choice.diameter_mm, self.policy)
-            if form.annotations
-            else None
+            regions = self._decoded(form.regions)
+            return pipeline.diagnose_regions(self.diagnoser, regions, form.extras)
+        source, targets = self._scan_and_targets(form)
+        outcome = pipeline.diagnose(
+            self.diagnoser, source, targets, form.extras, form.choice.series_uid, self.policy, timed
         )
+        return outcome.as_reply()
+
+    def add_lesions(self, form: Submission[Labelling]) -> list[StoredLesion]:
+        """Add the lesions of an upload or a held scan, or Regions, to the library."""
+        if form.regions:
+            return self.library.add(self._decoded(form.regions), form.extras)
+        source, targets = self._scan_and_targets(form)
+        with timed("read"):
+            cut = pipeline.cut_lesions(
+                source, targets, stored_side_mm, form.choice.series_uid, policy=self.policy
+            )
+        return self.library.add(cut.regions, form.extras)
+
+    def _scan_and_targets(self, form: Submission[Any]) -> tuple[ScanSource, pipeline.Targets]:
+        choice, marks = form.choice, None
+        if form.annotations:
+            marks = read_marks(form.annotations, choice.diameter_mm, self.policy)
         if choice.scan_id is None:
             return form.files, marks or form.lesions
         if marks and choice.series_uid is None:  # the marks choose the series
             return self.held.files(choice.scan_id), marks
         return self.held.scan(choice.scan_id, choice.series_uid), marks or form.lesions
-
-    def _cut(
-        self,
-        source: ScanSource,
-        targets: Targets,
-        side_mm: Callable[[float], float],
-        series_uid: str | None,
-        with_report: bool,
-    ) -> Cut:
-        with timed("read"):
-            return cut_lesions(source, targets, side_mm, series_uid, with_report, self.policy)
 
     def _decoded(self, files: Sequence[ScanFile]) -> list[Region]:
         self.policy.limits.check_regions(sum(file.size for file in files) // 2)

@@ -81,3 +81,22 @@ def test_help_imports_nothing_heavy_and_a_missing_extra_is_named(chest):
     lesion = ["--center-lps-mm", "-78,18,22", "--diameter-mm", 22]
     assert '".[cpu]"' in run("diagnose", chest, *lesion, without=["faiss"]).stderr
     assert "malignant" in run("diagnose", chest, *lesion, without=["torch", "fastapi"]).stdout
+
+
+def test_a_cancelled_call_drops_its_request_and_is_not_retried():
+    async def cancel_one():
+        connections = asyncio.Queue()
+        silent = await asyncio.start_server(
+            lambda *pair: connections.put_nowait(pair), "127.0.0.1", 0
+        )
+        async with silent, AsyncClient(f"127.0.0.1:{silent.sockets[0].getsockname()[1]}") as client:
+            call = asyncio.create_task(client.model())
+            reader, writer = await connections.get()
+            await reader.readuntil(b"\r\n\r\n")
+            call.cancel()
+            assert await reader.read() == b""
+            writer.close()
+            await asyncio.to_thread(client._threads.shutdown)
+            assert call.cancelled() and connections.empty()
+
+    asyncio.run(asyncio.wait_for(cancel_one(), 60))

@@ -12,11 +12,10 @@ from tqdm import tqdm
 
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.model import Manifest
+from mvcnet.pipeline import CutsByIndex, Examiner, cut_rows
 from mvcnet.saving import replacing
 from mvcnet.schema import LesionResult, Options
-from mvcnet.table_cutting import Outcome, cut_rows
 from mvcnet.tables import Row, read_lesion_table, write_table
-from mvcnet_client.commands.gateways import Gateway
 
 Record = dict[str, Any]
 
@@ -29,11 +28,13 @@ _COPIED = {
 }
 
 
-def run_batch(gateway: Gateway, table: Path, scans: Path | None, output: Path, similar: int) -> int:
+def run_batch(
+    examiner: Examiner, table: Path, scans: Path | None, output: Path, similar: int
+) -> int:
     """Returns how many rows failed."""
     if output.suffix.lower() not in (".csv", ".parquet") or output.resolve() == table.resolve():
         raise refusal(Code.INVALID_SETTINGS, "The output must be a new .csv or .parquet file.")
-    rows, manifest, folder = read_lesion_table(table), gateway.model(), scans or table.parent
+    rows, manifest, folder = read_lesion_table(table), examiner.manifest, scans or table.parent
     with_vectors = output.suffix.lower() == ".parquet"
     context = manifest.fingerprint, similar, str(folder.resolve())
     keys = [hashlib.sha256(repr((context, row.cells)).encode()).hexdigest() for row in rows]
@@ -47,7 +48,7 @@ def run_batch(gateway: Gateway, table: Path, scans: Path | None, output: Path, s
     )
     with bar, journal.open("a", encoding="utf-8") as log:
         for outcomes in cut_rows(waiting, folder, manifest.views.cube_side_mm):
-            for index, result in _diagnose(gateway, manifest, waiting, outcomes, similar):
+            for index, result in _diagnose(examiner, manifest, waiting, outcomes, similar):
                 key = keys[todo[index]]
                 records[key] = _record(result, manifest, with_vectors)
                 # The line break comes first, to end a line that a kill left unfinished.
@@ -80,29 +81,30 @@ def _read_journal(path: Path) -> dict[str, Record]:
 
 
 def _diagnose(
-    gateway: Gateway,
+    examiner: Examiner,
     manifest: Manifest,
     rows: Sequence[Row],
-    outcomes: dict[int, Outcome],
+    outcomes: CutsByIndex,
     similar: int,
 ) -> Iterator[tuple[int, LesionResult | MvcnetError]]:
     """A gateway that fails stops the run, since every later row would fail too."""
     by_patient = defaultdict(list)
-    for index, outcome in outcomes.items():
-        if isinstance(outcome, MvcnetError):
-            yield index, outcome
+    for index, cut in outcomes.items():
+        if isinstance(cut, MvcnetError):
+            yield index, cut
         else:
-            by_patient[rows[index].cells.get("patient_id")].append((index, outcome[1]))
-    for patient, cut in by_patient.items():
+            by_patient[rows[index].cells.get("patient_id")].append((index, cut))
+    for patient, cuts in by_patient.items():
         options = Options(similar=similar, patient_key=patient and patient[:200])
-        for start in range(0, len(cut), _LESIONS_A_REQUEST):
-            indexes, regions = zip(*cut[start : start + _LESIONS_A_REQUEST], strict=True)
-            diagnosis = gateway.diagnose_regions(regions, options)
-            if diagnosis.model.fingerprint != manifest.fingerprint:
+        for start in range(0, len(cuts), _LESIONS_A_REQUEST):
+            some = cuts[start : start + _LESIONS_A_REQUEST]
+            findings = examiner.examine([cut.region for _, cut in some], options)
+            if findings.model.fingerprint != manifest.fingerprint:
                 raise refusal(
                     Code.ENGINE_UNAVAILABLE, "The gateway changed its model. Run this again."
                 )
-            yield from zip(indexes, diagnosis.lesions, strict=True)
+            for (index, cut), finding in zip(some, findings.lesions, strict=True):
+                yield index, LesionResult.of(cut.placement, finding)
 
 
 def _record(result: LesionResult | MvcnetError, manifest: Manifest, with_vectors: bool) -> Record:

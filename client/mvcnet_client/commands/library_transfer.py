@@ -8,9 +8,9 @@ from typing import Any
 from tqdm import tqdm
 
 from mvcnet.errors import Code, MvcnetError, RequestError, refusal
+from mvcnet.pipeline import cut_rows
 from mvcnet.printing import printable
 from mvcnet.schema import Labelling
-from mvcnet.table_cutting import cut_rows
 from mvcnet.tables import (
     PLACE_COLUMNS,
     TABLE_FILE,
@@ -21,7 +21,7 @@ from mvcnet.tables import (
     write_cube,
     write_table,
 )
-from mvcnet_client.clients import Client
+from mvcnet_client.client import Client
 
 _NOT_METADATA = {*PLACE_COLUMNS, "label", "patient_id", "series_uid", "scan_hash", "metadata"} - {
     "lesion_id"
@@ -37,7 +37,7 @@ def import_table(client: Client, table: Path, scans: Path | None) -> tuple[int, 
                 error = outcome if isinstance(outcome, MvcnetError) else None
                 try:
                     if not isinstance(outcome, MvcnetError):
-                        region = with_table_series(outcome[1], rows[index])
+                        region = with_table_series(outcome.region, rows[index])
                         client.add_regions([region], _labelling(rows[index]))
                 except RequestError as refused:
                     error = refused

@@ -5,7 +5,8 @@ import hashlib
 import io
 import textwrap
 from collections.abc import Sequence
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
 import highdicom as hd
 import numpy as np
@@ -19,7 +20,7 @@ from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Region, format_point
 from mvcnet.model import Manifest
 from mvcnet.reports.preview import lesion_picture
-from mvcnet.schema import Diagnosis, DicomFile, LesionResult
+from mvcnet.schema import Diagnosis, DicomFile, LesionResult, ReportKind
 
 MANUFACTURER = "mvcnet"
 RESEARCH_ONLY = "For research only. Not a medical device. No person has verified this result."
@@ -44,9 +45,23 @@ _MAY_BE_EMPTY = (
 _NEEDED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 
 
+@dataclass(frozen=True)
+class Report:
+    """One DICOM object: the dataset for a PACS, and its file for a caller."""
+
+    kind: ReportKind
+    dataset: Dataset
+    file: bytes
+
+    def as_file(self) -> DicomFile:
+        """Encode it for a JSON reply."""
+        data = base64.b64encode(self.file).decode()
+        return DicomFile(kind=self.kind, sop_instance_uid=self.dataset.SOPInstanceUID, data=data)
+
+
 def build_reports(
     diagnosis: Diagnosis, manifest: Manifest, regions: Sequence[Region], images: Sequence[Dataset]
-) -> list[DicomFile]:
+) -> list[Report]:
     """The same lesions and model give the same UIDs, so a PACS keeps one copy."""
     places = [
         (x.id, np.round(x.center_lps_mm, 2).tolist(), x.diameter_mm) for x in diagnosis.lesions
@@ -54,12 +69,10 @@ def build_reports(
     seed = repr((diagnosis.scan.series_uid, diagnosis.model.fingerprint, places))
     try:
         sources = list(map(_completed, images))
-        datasets: list[tuple[Literal["report", "key_image"], Dataset]] = [
-            ("report", _report(diagnosis, manifest, sources, seed))
-        ]
+        reports = [_written("report", _report(diagnosis, manifest, sources, seed))]
         for number, parts in enumerate(zip(diagnosis.lesions, regions, sources, strict=True), 1):
-            datasets.append(("key_image", _key_image(*parts, manifest, number, seed)))
-        return [_encoded(kind, dataset) for kind, dataset in datasets]
+            reports.append(_written("key_image", _key_image(*parts, manifest, number, seed)))
+        return reports
     except (
         AttributeError,
         TypeError,
@@ -78,7 +91,8 @@ def _uid(seed: str, *role: object) -> str:
 
 
 def _completed(image: Dataset) -> Dataset:
-    if missing := [keyword for keyword in _NEEDED if not image.get(keyword)]:
+    missing = [keyword for keyword in _NEEDED if not image.get(keyword)]
+    if missing:
         raise refusal(
             Code.REPORT_NEEDS_DICOM, f"The scan has no {missing[0]}, which a report must refer to."
         )
@@ -92,11 +106,12 @@ def _completed(image: Dataset) -> Dataset:
     return image
 
 
-def _encoded(kind: Literal["report", "key_image"], dataset: Dataset) -> DicomFile:
+def _written(kind: ReportKind, dataset: Dataset) -> Report:
+    """Some malformed tags show only in writing, and must be refused before anything is sent."""
     dataset.SpecificCharacterSet = _UTF8
-    dataset.save_as(buffer := io.BytesIO(), enforce_file_format=True)
-    data = base64.b64encode(buffer.getvalue()).decode()
-    return DicomFile(kind=kind, sop_instance_uid=dataset.SOPInstanceUID, data=data)
+    buffer = io.BytesIO()
+    dataset.save_as(buffer, enforce_file_format=True)
+    return Report(kind, dataset, buffer.getvalue())
 
 
 def _outcome(lesion: LesionResult) -> str:

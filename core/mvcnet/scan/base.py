@@ -2,13 +2,23 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from mvcnet.errors import Code, MvcnetError, refusal
-from mvcnet.geometry import Array, Box, Grid, Region, as_point, format_point, hash_scan
+from mvcnet.geometry import (
+    Array,
+    Box,
+    CubeSide,
+    Grid,
+    LpsArray,
+    Region,
+    as_point,
+    format_point,
+    hash_scan,
+)
 from mvcnet.scan.policy import Policy
 from mvcnet.schema import Lesion, Placement, ScanFacts
 
@@ -18,11 +28,18 @@ if TYPE_CHECKING:
 RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
 
 
-def patient_center(lesion: Lesion) -> Array | None:
+def patient_center(lesion: Lesion) -> LpsArray | None:
     """The centre in LPS, unless it takes a scan to find it."""
     if lesion.center_ras_mm is not None:
         return np.asarray(lesion.center_ras_mm * RAS_TO_LPS)
     return None if lesion.center_lps_mm is None else np.array(lesion.center_lps_mm)
+
+
+class CutLesion(NamedTuple):
+    """Where a lesion lies in its scan, and the voxels around it."""
+
+    placement: Placement
+    region: Region
 
 
 class Scan(ABC):
@@ -41,7 +58,7 @@ class Scan(ABC):
         """Refuse a box whose slices do not show the anatomy once and without a gap."""
 
     @abstractmethod
-    def _index_to_lps(self, lesion: Lesion) -> Array:
+    def _index_to_lps(self, lesion: Lesion) -> LpsArray:
         """Convert a centre that is given in pixels or voxels."""
 
     @abstractmethod
@@ -58,7 +75,7 @@ class Scan(ABC):
         return ScanFacts(series_uid=self.series_uid, spacing_mm=spacing_mm)
 
     def cut(
-        self, lesions: Sequence[Lesion], side_mm: Callable[[float], float]
+        self, lesions: Sequence[Lesion], side_mm: CubeSide
     ) -> tuple[list[Placement], list[Region]]:
         """Place each lesion, and read the cube whose side `side_mm` gives for its diameter."""
         self.policy.limits.check_lesions(len(lesions))
@@ -91,11 +108,11 @@ class Scan(ABC):
         return placements, regions
 
     def cut_each(
-        self, lesions: Sequence[Lesion], side_mm: Callable[[float], float]
-    ) -> list[tuple[Placement, Region] | MvcnetError]:
+        self, lesions: Sequence[Lesion], side_mm: CubeSide
+    ) -> list[CutLesion | MvcnetError]:
         """As `cut`, but a lesion that is refused does not stop the others."""
         try:
-            return list(zip(*self.cut(lesions, side_mm), strict=True))
+            return list(map(CutLesion, *self.cut(lesions, side_mm)))
         except MvcnetError as error:
             if len(lesions) == 1:
                 return [error]
@@ -103,7 +120,8 @@ class Scan(ABC):
         return self.cut_each(lesions[:half], side_mm) + self.cut_each(lesions[half:], side_mm)
 
     def place(self, lesion: Lesion, name: str) -> Placement:
-        if (center := patient_center(lesion)) is None:
+        center = patient_center(lesion)
+        if center is None:
             center = self._index_to_lps(lesion)
         if not self.grid.contains(center):
             raise refusal(Code.CENTER_OUTSIDE_SCAN, self._explain_outside(lesion, center))
@@ -111,7 +129,7 @@ class Scan(ABC):
             Placement(id=name, center_lps_mm=as_point(center), diameter_mm=lesion.diameter_mm)
         )
 
-    def _explain_outside(self, lesion: Lesion, center_lps_mm: Array) -> str:
+    def _explain_outside(self, lesion: Lesion, center_lps_mm: LpsArray) -> str:
         slices, rows, columns = self.grid.shape
         spans = zip("xyz", *self.grid.bounds_lps_mm(), strict=True)
         text = (
@@ -119,7 +137,8 @@ class Scan(ABC):
             + ", ".join(f"{axis} {low:.1f} to {high:.1f}" for axis, low, high in spans)
             + f" mm in {slices} slices of {columns} x {rows} pixels."
         )
-        if given := lesion.center_lps_mm or lesion.center_ras_mm:
+        given = lesion.center_lps_mm or lesion.center_ras_mm
+        if given:
             if self.grid.contains(center_lps_mm * RAS_TO_LPS):
                 other = "center_ras_mm" if lesion.center_lps_mm else "center_lps_mm"
                 return f"{text} As {other} it would be inside."

@@ -5,15 +5,27 @@ from mvcnet.schema.diagnosis import (
     Diagnosis,
     DicomFile,
     Evidence,
+    Finding,
     LesionResult,
     ModelIdentity,
     Placement,
+    ReportKind,
     ScanFacts,
     SimilarLesion,
     View,
     ViewEvidence,
 )
-from mvcnet.schema.inputs import CENTER_FIELDS, Coordinate, Diameter, Input, Lesion, Options, Text
+from mvcnet.schema.inputs import (
+    CENTER_FIELDS,
+    Coordinate,
+    Diameter,
+    Extra,
+    Input,
+    Lesion,
+    Options,
+    Source,
+    Text,
+)
 from mvcnet.schema.library import Labelling, StoredLesion, StoredLesions
 from mvcnet.schema.pacs import PacsRequest
 from mvcnet.schema.problem import Problem
@@ -27,6 +39,8 @@ __all__ = [
     "Diameter",
     "DicomFile",
     "Evidence",
+    "Extra",
+    "Finding",
     "HeldScan",
     "Input",
     "Labelling",
@@ -37,9 +51,11 @@ __all__ = [
     "PacsRequest",
     "Placement",
     "Problem",
+    "ReportKind",
     "ScanFacts",
     "SeriesSummary",
     "SimilarLesion",
+    "Source",
     "StoredLesion",
     "StoredLesions",
     "Text",

@@ -1,26 +1,25 @@
 """The reply to a request for a diagnosis."""
 
 import base64
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    Field,
-)
+from pydantic import BaseModel, Field
 
-from mvcnet.geometry import Array, Point
+from mvcnet.geometry import Array, LpsPoint, PixelPoint, Point, VoxelPoint
 from mvcnet.schema.inputs import Source
+
+ReportKind = Literal["report", "key_image"]
 
 
 class Placement(BaseModel):
     """Where a lesion lies in its scan, in each frame that the scan has."""
 
     id: str
-    center_lps_mm: Point
+    center_lps_mm: LpsPoint
     diameter_mm: float
-    center_pixel: tuple[float, float] | None = None
-    center_voxel: Point | None = None
+    center_pixel: PixelPoint | None = None
+    center_voxel: VoxelPoint | None = None
     instance_number: int | None = None
     sop_instance_uid: str | None = None
     frame_number: int | None = None
@@ -65,7 +64,9 @@ class Evidence(BaseModel):
     views: list[ViewEvidence]
 
 
-class LesionResult(Placement):
+class Finding(BaseModel):
+    """What the model and the library say of one Region. It knows nothing of the scan."""
+
     label: str | None
     probabilities: dict[str, float] | None
     abstained: Abstention | None
@@ -81,6 +82,16 @@ class LesionResult(Placement):
         return np.array([view.embedding for view in self.views], np.float32)
 
 
+class LesionResult(Finding, Placement):
+    """One lesion of a diagnosis: where it lies, and what was found."""
+
+    @classmethod
+    def of(cls, placement: Placement, finding: Finding) -> Self:
+        """Join what the scan's reader knows of a lesion to what the model found."""
+        found = {name: getattr(finding, name) for name in Finding.model_fields}
+        return cls(**dict(placement), **found)
+
+
 class ModelIdentity(BaseModel):
     name: str
     fingerprint: str
@@ -92,7 +103,7 @@ class ScanFacts(BaseModel):
 
 
 class DicomFile(BaseModel):
-    kind: Literal["report", "key_image"]
+    kind: ReportKind
     sop_instance_uid: str
     data: str = Field(description="The file, in base64")
 

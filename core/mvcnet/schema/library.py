@@ -3,14 +3,9 @@
 import json
 from typing import Literal
 
-from pydantic import (
-    BaseModel,
-    Field,
-    JsonValue,
-    field_validator,
-)
+from pydantic import BaseModel, Field, JsonValue, field_validator
 
-from mvcnet.geometry import Point
+from mvcnet.geometry import LpsPoint
 from mvcnet.schema.inputs import Input, Text
 
 
@@ -34,7 +29,7 @@ class StoredLesion(BaseModel):
     label: str | None
     patient_key: str | None
     metadata: dict[str, JsonValue]
-    center_lps_mm: Point
+    center_lps_mm: LpsPoint
     diameter_mm: float
     added_at: str
     status: Literal["searchable", "pending", "too_small"] = Field(description="For this model")

@@ -2,10 +2,7 @@
 
 from typing import Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from mvcnet.schema.inputs import Diameter, Lesion, Options, Uid
 

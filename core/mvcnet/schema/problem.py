@@ -1,9 +1,6 @@
 """A refusal, as it travels."""
 
-from pydantic import (
-    BaseModel,
-    Field,
-)
+from pydantic import BaseModel, Field
 
 
 class Problem(BaseModel):

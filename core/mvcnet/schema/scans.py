@@ -1,9 +1,6 @@
 """Scans that a gateway holds."""
 
-from pydantic import (
-    BaseModel,
-    Field,
-)
+from pydantic import BaseModel, Field
 
 
 class SeriesSummary(BaseModel):

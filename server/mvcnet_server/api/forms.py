@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from mvcnet.errors import Code, MvcnetError, refusal
-from mvcnet.scan import Limits, ScanFile
-from mvcnet.schema import CENTER_FIELDS, Diameter, Input, Lesion, Text
+from mvcnet.scan import Limits
+from mvcnet.schema import CENTER_FIELDS, Lesion
 from mvcnet_server.api.multipart_body import FILE_FIELDS, Fields, Upload
-
-Extras = TypeVar("Extras", bound=Input)
+from mvcnet_server.uploads.submission import Extras, ScanChoice, Submission
 
 _LIST_FIELDS = (*CENTER_FIELDS, "include")
 _JSON_FIELDS = ("lesions", "metadata")
@@ -23,27 +21,10 @@ _FILE_DESCRIPTIONS = {
 }
 
 
-class ScanChoice(Input):
-    series_uid: Text | None = Field(default=None, description="Which series, of several")
-    scan_id: Text | None = Field(default=None, description="Instead of files: a held scan")
-    diameter_mm: Diameter | None = Field(default=None, description="The longest diameter")
-
-
-@dataclass(frozen=True)
-class LesionForm(Generic[Extras]):
-    """A scan with lesions or marks, or else regions; and the route's own fields."""
-
-    choice: ScanChoice
-    lesions: list[Lesion]
-    files: list[ScanFile]
-    regions: list[ScanFile]
-    annotations: list[ScanFile]
-    extras: Extras
-
-
-def parse_form(upload: Upload, extras: type[Extras], limits: Limits) -> LesionForm[Extras]:
+def parse_form(upload: Upload, extras: type[Extras], limits: Limits) -> Submission[Extras]:
     known = {*ScanChoice.model_fields, *Lesion.model_fields, "lesions", *extras.model_fields}
-    if unknown := upload.fields.keys() - known:
+    unknown = upload.fields.keys() - known
+    if unknown:
         raise refusal(
             Code.INVALID_REQUEST,
             f"There is no field {min(unknown)[:50]!r}. The fields are "
@@ -64,14 +45,8 @@ def parse_form(upload: Upload, extras: type[Extras], limits: Limits) -> LesionFo
             f"Give diameter_mm with one of {', '.join(CENTER_FIELDS)}; or lesions; or annotations.",
         )
     limits.check_lesions(len(regions))
-    return LesionForm(
-        choice,
-        lesions,
-        files,
-        regions,
-        annotations,
-        extras(**_values(upload.fields, extras.model_fields)),
-    )
+    own_fields = extras(**_values(upload.fields, extras.model_fields))
+    return Submission(choice, lesions, files, regions, annotations, own_fields)
 
 
 def parse_lesions(fields: Fields, limits: Limits) -> list[Lesion]:

@@ -1,64 +1,45 @@
-"""Regions in, diagnosis out. It knows nothing of HTTP: routes and commands call the same code."""
+"""Regions in, findings out. It knows nothing of HTTP: routes and commands call the same code."""
 
 import base64
 from collections.abc import Sequence
 from typing import Protocol
 
-from mvcnet.geometry import Array, Region, as_point
+from mvcnet.geometry import Array, Region
 from mvcnet.model import MAX_BATCH_SIZE, Engine, Manifest
+from mvcnet.pipeline import Findings
 from mvcnet.reports.preview import png, view_sheet
-from mvcnet.schema import (
-    Diagnosis,
-    LesionResult,
-    ModelIdentity,
-    Options,
-    ScanFacts,
-    SimilarLesion,
-    View,
-)
+from mvcnet.schema import Finding, ModelIdentity, Options, SimilarLesion, View
 from mvcnet_server.inference.evidence import find_evidence
 from mvcnet_server.telemetry import LESIONS, timed
 
 
 class Searchable(Protocol):
-    def similar(self, vector: Array, scan_hash: bytes, options: Options) -> list[SimilarLesion]: ...
+    def similar(self, vector: Array, scan_hash: bytes, options: Options) -> list[SimilarLesion]:
+        """Find the lesions nearest to a search vector, leaving out those of its own scan."""
 
 
 class Diagnoser:
     def __init__(self, engine: Engine, lesions: Searchable) -> None:
         self._engine, self._lesions = engine, lesions
+        self.manifest: Manifest = engine.manifest
 
-    def model(self) -> Manifest:
-        return self._engine.manifest
+    def examine(self, regions: Sequence[Region], options: Options) -> Findings:
+        """Run the model on each Region, and search for similar lesions."""
+        manifest = self.manifest
+        regions = [r.crop(manifest.views.cube_side_mm(r.diameter_mm)) for r in regions]
+        found = []
+        for start in range(0, len(regions), MAX_BATCH_SIZE):
+            found += self._examine_batch(regions[start : start + MAX_BATCH_SIZE], options)
+        return Findings(ModelIdentity(name=manifest.name, fingerprint=manifest.fingerprint), found)
 
-    def diagnose_regions(self, regions: Sequence[Region], options: Options) -> Diagnosis:
-        manifest = self.model()
-        regions = [
-            region.crop(manifest.views.cube_side_mm(region.diameter_mm)) for region in regions
-        ]
-        return Diagnosis(
-            model=ModelIdentity(name=manifest.name, fingerprint=manifest.fingerprint),
-            scan=ScanFacts(series_uid=None, spacing_mm=regions[0].grid.spacing_mm),
-            lesions=[
-                result
-                for start in range(0, len(regions), MAX_BATCH_SIZE)
-                for result in self._results(regions[start : start + MAX_BATCH_SIZE], start, options)
-            ],
-        )
-
-    def _results(
-        self, regions: Sequence[Region], before: int, options: Options
-    ) -> list[LesionResult]:
-        engine, classes, names = self._engine, self.model().classes, self.model().views.names
+    def _examine_batch(self, regions: Sequence[Region], options: Options) -> list[Finding]:
+        engine, classes, names = self._engine, self.manifest.classes, self.manifest.views.names
         with timed("model"):
             views_hu, outputs = engine.run_regions(regions)
         results = []
         for row, abstained in enumerate(engine.abstentions(regions, outputs)):
             region, embeddings = regions[row], outputs.embeddings[row].tolist()
-            result = LesionResult(
-                id=str(before + row + 1),
-                center_lps_mm=as_point(region.center_lps_mm),
-                diameter_mm=region.diameter_mm,
+            result = Finding(
                 label=None,
                 probabilities=None,
                 abstained=abstained,

@@ -15,10 +15,12 @@ from pydicom import Dataset
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.marks import Marks, read_marks
 from mvcnet.marks.structured_report import evidence_series
+from mvcnet.pipeline import diagnose
 from mvcnet.printing import aligned
 from mvcnet.reports.dicom import MANUFACTURER
 from mvcnet.scan.files import in_memory
-from mvcnet_client.clients import Client
+from mvcnet.schema import Options
+from mvcnet_client.client import Client
 from mvcnet_server.pacs.dimse import SEGMENTATIONS, Dimse
 from mvcnet_server.pacs.jobs import Job, Jobs
 from mvcnet_server.pacs.node_config import NodeConfig
@@ -38,7 +40,8 @@ def run(config: NodeConfig) -> None:
         with node.dimse.listening():
             log("node listening", port=config.port)
             while not stop.is_set():
-                if job := node.jobs.next_due():
+                job = node.jobs.next_due()
+                if job:
                     with tempfile.TemporaryDirectory(dir=scratch) as folder:
                         node.attempt(job, Path(folder))
                 else:
@@ -94,7 +97,8 @@ class _Node:
     def _triggering_marks(self, job: Job, folder: Path) -> Marks:
         files = [in_memory(uid, data) for uid, data in job.files.items()]
         marks = read_marks(files, self._config.diameter_mm)
-        if missing := sorted(marks.missing_segmentations):
+        missing = marks.missing_segmentations
+        if missing:
             header = _header(job)
             series_of = _segmentation_series(header)
             for number, series_uid in enumerate(
@@ -126,15 +130,13 @@ class _Node:
                 raise refusal(
                     Code.INVALID_MARK, "A mark does not name the one series that it was made on."
                 )
-            self.dimse.retrieve(
-                _header(job).StudyInstanceUID, series_uid, scan := folder / str(number)
+            scan = folder / str(number)
+            self.dimse.retrieve(_header(job).StudyInstanceUID, series_uid, scan)
+            options = Options(similar=0, include=("report",))
+            outcome = diagnose(
+                self._client.examiner, scan, replace(marks, marks=of_series), options
             )
-            diagnosis = self._client.diagnose(
-                scan, annotations=replace(marks, marks=of_series), similar=0, include=["report"]
-            )
-            self.dimse.send(
-                [pydicom.dcmread(io.BytesIO(file.to_bytes())) for file in diagnosis.reports]
-            )
+            self.dimse.send([report.dataset for report in outcome.reports])
 
 
 def _read(data: bytes) -> Dataset:

@@ -1,7 +1,7 @@
 """What the routes share: the service, the form that names lesions, and JSON replies."""
 
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -9,10 +9,12 @@ from fastapi import Request, Response
 from pydantic import BaseModel
 
 from mvcnet.errors import MvcnetError
-from mvcnet_server.api.forms import Extras, LesionForm, parse_form, parse_lesions
+from mvcnet.geometry import CubeSide
+from mvcnet_server.api.forms import parse_form, parse_lesions
 from mvcnet_server.api.multipart_body import Fields, receive
 from mvcnet_server.service import Service
 from mvcnet_server.uploads.sieve import Sieve
+from mvcnet_server.uploads.submission import Extras, Submission
 
 
 def service_of(request: Request) -> Service:
@@ -27,8 +29,8 @@ def json_reply(model: BaseModel, status: int = 200) -> Response:
 
 @asynccontextmanager
 async def lesion_form(
-    request: Request, extras: type[Extras], side_mm: Callable[[float], float]
-) -> AsyncIterator[LesionForm[Extras]]:
+    request: Request, extras: type[Extras], side_mm: CubeSide
+) -> AsyncIterator[Submission[Extras]]:
     policy = service_of(request).policy
 
     def sieve_for(fields: Fields) -> Sieve | None:

@@ -4,9 +4,10 @@ from anyio.to_thread import run_sync
 from fastapi import APIRouter, Request, Response
 
 from mvcnet.schema import Diagnosis, Lesion, Options, PacsRequest
-from mvcnet_server.api.forms import ScanChoice, describe_form
+from mvcnet_server.api.forms import describe_form
 from mvcnet_server.api.middleware.access import check_may_write
 from mvcnet_server.api.routes.context import json_reply, lesion_form, service_of
+from mvcnet_server.uploads.submission import ScanChoice
 
 router = APIRouter(tags=["diagnosis"])
 

@@ -9,8 +9,9 @@ from mvcnet.geometry import Region
 from mvcnet.reports.preview import lesion_picture, png
 from mvcnet.schema import Labelling, Lesion, StoredLesion, StoredLesions, Text
 from mvcnet.tables import stored_side_mm
-from mvcnet_server.api.forms import ScanChoice, describe_form
+from mvcnet_server.api.forms import describe_form
 from mvcnet_server.api.routes.context import binary, json_reply, lesion_form, service_of
+from mvcnet_server.uploads.submission import ScanChoice
 
 router = APIRouter(prefix="/v1/lesions", tags=["library"])
 LesionId = Annotated[Text, Path()]
@@ -26,9 +27,7 @@ async def add_lesions(request: Request) -> Response:
     """Adding a lesion again makes no second one; it takes the fields that are given."""
     service = service_of(request)
     async with lesion_form(request, Labelling, stored_side_mm) as form:
-        added = await run_sync(
-            lambda: service.library.add(service.regions(form, stored_side_mm), form.extras)
-        )
+        added = await run_sync(service.add_lesions, form)
     return json_reply(StoredLesions(lesions=added), 201)
 
 

@@ -5,12 +5,13 @@ from contextlib import closing
 import numpy as np
 
 from mvcnet.errors import Code, refusal
+from mvcnet.geometry import Array
 from mvcnet.model import EmbeddedEngine
 from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Options
 from mvcnet_server.demo.synthetic import NODULES, chest_series
+from mvcnet_server.inference.engines import open_engine
 from mvcnet_server.library.index import SearchIndex
-from mvcnet_server.local import open_engine
 from mvcnet_server.settings import Settings
 
 _TOLERANCE = 5e-3
@@ -25,20 +26,9 @@ def check_against_cpu(settings: Settings) -> str:
     indexes = [
         SearchIndex.with_reference(repository, device) for device in (settings.device, "cpu")
     ]
-    similarities = [
-        np.array(
-            [
-                s.similarity
-                for v in expected.search_vectors
-                for s in index.similar(v, bytes(16), Options())
-            ]
-        )
-        for index in indexes
-    ]
-    pairs = [
-        (getattr(found, n), getattr(expected, n))
-        for n in ("embeddings", "probabilities", "search_vectors")
-    ]
+    similarities = [_similarities(index, expected.search_vectors) for index in indexes]
+    names = ("embeddings", "probabilities", "search_vectors")
+    pairs = [(getattr(found, name), getattr(expected, name)) for name in names]
     difference = np.max(
         [np.max(np.abs(a - b) / (1 + np.abs(b)), initial=0) for a, b in (*pairs, similarities)]
     )
@@ -48,3 +38,8 @@ def check_against_cpu(settings: Settings) -> str:
     if not difference <= _TOLERANCE:
         raise refusal(Code.INVALID_SETTINGS, f"{verdict}, which is more than {_TOLERANCE}.")
     return f"{verdict}: they agree."
+
+
+def _similarities(index: SearchIndex, vectors: Array) -> Array:
+    neighbours = [index.similar(vector, bytes(16), Options()) for vector in vectors]
+    return np.array([lesion.similarity for similar in neighbours for lesion in similar])

@@ -1,0 +1,98 @@
+"""The SDK for asyncio: each of `Client`'s calls in a thread, with its requests on the loop."""
+
+import asyncio
+import contextvars
+import functools
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import httpx
+
+from mvcnet_client.client import Client
+from mvcnet_client.session import DEFAULT_URL, Session, http_options
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_CALLS_AT_ONCE = 32  # as many as a gateway admits by default
+# In a call's thread: the caller's loop, and a future that is done once the caller stops waiting.
+_caller: contextvars.ContextVar[tuple[asyncio.AbstractEventLoop, Future[None]]]
+_caller = contextvars.ContextVar("caller")
+
+
+def _awaitable(
+    call: Callable[Concatenate[Client, P], T],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @functools.wraps(call)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        has_left: Future[None] = Future()
+        context.run(_caller.set, (loop, has_left))
+        work = functools.partial(call, self._blocking, *args, **kwargs)
+        try:
+            return await loop.run_in_executor(self._threads, context.run, work)
+        finally:
+            has_left.set_result(None)
+
+    method.__doc__ = (call.__doc__ or "").replace("client.", "await client.")
+    return method
+
+
+class AsyncClient:
+    """`Client` for asyncio. A call that is cancelled drops its request, and sends no other.
+
+    >>> async with AsyncClient("http://localhost:8080") as client:
+    ...     await client.model()
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        api_key: str | None = None,
+        timeout_seconds: float = 300,
+        retries: int = 3,
+        ca_file: str | None = None,
+    ) -> None:
+        session = Session(url, api_key, timeout_seconds, retries, self._send)
+        self._http = httpx.AsyncClient(**http_options(session.url, ca_file))
+        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE)
+        self._blocking = Client.__new__(Client)  # without connections of its own
+        self._blocking._connect(session)
+
+    def _send(self, request: httpx.Request) -> httpx.Response:
+        loop, has_left = _caller.get()
+        if has_left.done():
+            raise CancelledError
+        response = asyncio.run_coroutine_threadsafe(self._http.send(request), loop)
+        has_left.add_done_callback(lambda _: response.cancel())
+        return response.result()
+
+    async def close(self) -> None:
+        """Close the connections. Leaving an `async with` block does this too.
+
+        >>> await client.close()
+        """
+        await self._http.aclose()
+        self._threads.shutdown(wait=False)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    model = _awaitable(Client.model)
+    diagnose = _awaitable(Client.diagnose)
+    diagnose_regions = _awaitable(Client.diagnose_regions)
+    diagnose_in_pacs = _awaitable(Client.diagnose_in_pacs)
+    hold_scan = _awaitable(Client.hold_scan)
+    release_scan = _awaitable(Client.release_scan)
+    add_lesions = _awaitable(Client.add_lesions)
+    add_regions = _awaitable(Client.add_regions)
+    list_lesions = _awaitable(Client.list_lesions)
+    get_lesion = _awaitable(Client.get_lesion)
+    get_region = _awaitable(Client.get_region)
+    relabel_lesion = _awaitable(Client.relabel_lesion)
+    erase_lesion = _awaitable(Client.erase_lesion)

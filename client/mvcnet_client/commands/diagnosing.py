@@ -1,0 +1,133 @@
+"""The commands that diagnose: one scan, a table of lesions, or a series in a PACS."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mvcnet.cli import Commands, add_command, command_group
+from mvcnet_client.commands.arguments import (
+    SCAN_HELP,
+    add_lesion_arguments,
+    add_remote_command,
+    add_table_arguments,
+    connect,
+    flag,
+    given,
+    lesions_given,
+)
+
+if TYPE_CHECKING:
+    from mvcnet.pipeline import Examiner
+    from mvcnet.schema import Diagnosis
+
+_FILTERS = (
+    "similar_label",
+    "similar_source",
+    "similar_min_diameter_mm",
+    "similar_max_diameter_mm",
+    "patient_key",
+)
+_IN_PROCESS = "a gateway's URL (default: run in this process)"
+
+
+def register(commands: Commands) -> None:
+    """Add `diagnose`, `batch` and `pacs diagnose`."""
+    diagnose = add_command(commands, "diagnose", _diagnose, "diagnose lesions in one scan")
+    diagnose.add_argument("scan", nargs="+", help=SCAN_HELP)
+    add_lesion_arguments(diagnose, with_files=True)
+    _add_result_arguments(diagnose)
+    diagnose.add_argument("--server", metavar="URL", help=_IN_PROCESS)
+
+    batch = add_command(commands, "batch", _batch, "diagnose a table of lesions")
+    add_table_arguments(batch)
+    batch.add_argument(
+        "-o", "--output", type=Path, required=True, help=".csv, or .parquet with embeddings"
+    )
+    batch.add_argument("--similar", type=int, default=5, metavar="COUNT")
+    batch.add_argument("--server", metavar="URL", help=_IN_PROCESS)
+
+    pacs = command_group(commands, "pacs", "work with a PACS")
+    fetch = add_remote_command(
+        pacs, "diagnose", _diagnose_in_pacs, "diagnose a series that is in a PACS"
+    )
+    fetch.add_argument("name", help="a PACS in the gateway's settings")
+    fetch.add_argument("--study-uid", required=True)
+    add_lesion_arguments(fetch, with_files=False)
+    fetch.add_argument("--annotation-uid", help="a SEG, RTSTRUCT or SR in the same study")
+    fetch.add_argument("--store-report", action="store_true", help="send the report back")
+    _add_result_arguments(fetch)
+
+
+def _add_result_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--similar", type=int, default=5, metavar="COUNT")
+    for name in _FILTERS:
+        parser.add_argument(flag(name), metavar=name.rpartition("_")[2].upper())
+    parser.add_argument("--json", action="store_true", help="print the whole reply")
+    parser.add_argument("--preview", type=Path, metavar="PNG", help="save the views")
+    parser.add_argument(
+        "--report", type=Path, metavar="FOLDER", help="save the DICOM report and key image"
+    )
+
+
+def _options(args: Namespace) -> dict[str, Any]:
+    return given(args, "similar", *_FILTERS) | {"include": list(given(args, "preview", "report"))}
+
+
+@contextmanager
+def _open_examiner(args: Namespace) -> Iterator["Examiner"]:
+    """Without --server the gateway's own code runs here, which this package may not import."""
+    if args.server is None:
+        with entry_points(group="mvcnet.gateway")["local"].load()() as examiner:
+            yield examiner
+    else:
+        with connect(args) as client:
+            yield client.examiner
+
+
+def _show(diagnosis: "Diagnosis", args: Namespace) -> None:
+    from mvcnet_client import rendering
+
+    if args.preview:
+        rendering.write_previews(diagnosis, args.preview)
+    if args.report:
+        rendering.write_reports(diagnosis, args.report)
+    print(diagnosis.model_dump_json() if args.json else rendering.as_text(diagnosis))
+
+
+def _diagnose(args: Namespace) -> None:
+    from mvcnet.marks import read_marks
+    from mvcnet.pipeline import diagnose
+    from mvcnet.schema import Options
+
+    targets = lesions_given(args, args.annotations) or read_marks(
+        args.annotations, args.diameter_mm
+    )
+    options = Options(**_options(args))
+    with _open_examiner(args) as examiner:
+        outcome = diagnose(examiner, args.scan, targets, options, args.series_uid)
+    _show(outcome.as_reply(), args)
+
+
+def _diagnose_in_pacs(args: Namespace) -> None:
+    request = given(
+        args, "study_uid", "series_uid", "annotation_uid", "diameter_mm", "store_report"
+    )
+    lesions = lesions_given(args, args.annotation_uid)
+    with connect(args) as client:
+        _show(
+            client.diagnose_in_pacs(args.name, lesions=lesions, **request, **_options(args)), args
+        )
+
+
+def _batch(args: Namespace) -> int:
+    from mvcnet_client.commands.batch import run_batch
+
+    with _open_examiner(args) as examiner:
+        failed = run_batch(examiner, args.table, args.scans, args.output, args.similar)
+    note = f" {failed} rows failed; see the error column." if failed else ""
+    print(f"Wrote {args.output}.{note}", file=sys.stderr)
+    return 1 if failed else 0

@@ -1,0 +1,29 @@
+"""What a caller sent to be diagnosed or stored, apart from how it travelled."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from pydantic import Field
+
+from mvcnet.scan import ScanFile
+from mvcnet.schema import Diameter, Input, Lesion, Text
+
+Extras = TypeVar("Extras", bound=Input)
+
+
+class ScanChoice(Input):
+    series_uid: Text | None = Field(default=None, description="Which series, of several")
+    scan_id: Text | None = Field(default=None, description="Instead of files: a held scan")
+    diameter_mm: Diameter | None = Field(default=None, description="The longest diameter")
+
+
+@dataclass(frozen=True)
+class Submission(Generic[Extras]):
+    """A scan with lesions or marks, or else regions; and their options or labels."""
+
+    choice: ScanChoice
+    lesions: list[Lesion]
+    files: list[ScanFile]
+    regions: list[ScanFile]
+    annotations: list[ScanFile]
+    extras: Extras
