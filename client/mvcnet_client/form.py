@@ -17,7 +17,10 @@ _CHUNK_BYTES = 1 << 20
 
 
 class Form(httpx.SyncByteStream, httpx.AsyncByteStream):
-    """Fields go first, so that the gateway can drop the slices that it does not need."""
+    """A multipart body of fields and files.
+
+    Fields go first, so that the gateway can drop the slices that it does not need.
+    """
 
     def __init__(self, fields: Mapping[str, Any], **files: Sequence[ScanFile]) -> None:
         boundary = secrets.token_hex(32)
@@ -60,4 +63,5 @@ class Form(httpx.SyncByteStream, httpx.AsyncByteStream):
 
 
 def region_files(regions: Sequence[Region]) -> list[ScanFile]:
+    """Encode Regions as the files of a form."""
     return [in_memory("region", region.to_bytes()) for region in regions]

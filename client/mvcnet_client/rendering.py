@@ -9,6 +9,7 @@ from mvcnet.schema import Diagnosis, LesionResult
 
 
 def as_text(diagnosis: Diagnosis) -> str:
+    """Lay out a diagnosis for the terminal."""
     model = f"{diagnosis.model.name} ({diagnosis.model.fingerprint[:12]})"
     footer = aligned([[f"Model {model}. For research; not a medical device."]])
     return "\n\n".join([*map(_lesion_text, diagnosis.lesions), footer])
@@ -25,28 +26,26 @@ def _lesion_text(lesion: LesionResult) -> str:
         shares = ", ".join(f"{name} {p:.3f}" for name, p in (lesion.probabilities or {}).items())
         rows += [["Label", lesion.label or ""], ["Probabilities", shares]]
     rows.append(["Embeddings", f"{len(lesion.views)} views x {len(lesion.views[0].embedding)}"])
-    similar = [
-        [
-            s.id,
-            f"{s.similarity:.3f}",
-            s.label or "-",
-            f"{s.diameter_mm:.1f} mm",
-            f"{s.rating or '-'}",
-        ]
-        for s in lesion.similar
-    ]
+    similar = []
+    for other in lesion.similar:
+        size, rating = f"{other.diameter_mm:.1f} mm", str(other.rating or "-")
+        similar.append([other.id, f"{other.similarity:.3f}", other.label or "-", size, rating])
     header = ["Similar lesion", "Similarity", "Label", "Diameter", "Rating"]
     return aligned(rows) + (f"\n\n{aligned([header, *similar])}" if similar else "")
 
 
 def write_previews(diagnosis: Diagnosis, path: Path) -> None:
-    """With several lesions, the files are numbered: out-1.png, out-2.png."""
+    """Save each lesion's views as a PNG.
+
+    With several lesions, the files are numbered: out-1.png, out-2.png.
+    """
     for number, lesion in enumerate(diagnosis.lesions, 1):
         target = path if len(diagnosis.lesions) == 1 else path.with_stem(f"{path.stem}-{number}")
         target.write_bytes(base64.b64decode(lesion.preview or ""))
 
 
 def write_reports(diagnosis: Diagnosis, folder: Path) -> None:
+    """Save the DICOM reports, each named by its kind and UID."""
     folder.mkdir(parents=True, exist_ok=True)
     for file in diagnosis.reports:
         name = Path(f"{file.kind}-{file.sop_instance_uid}.dcm").name

@@ -22,6 +22,8 @@ _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 
 
 class Session:
+    """A gateway's address and key. `exchange` carries one request there and back."""
+
     def __init__(
         self,
         url: str,
@@ -47,7 +49,10 @@ class Session:
     def send(
         self, method: str, path: str, form: Form | None = None, repeatable: bool = True, **body: Any
     ) -> httpx.Response:
-        """A call that is not `repeatable` is retried only where the gateway cannot have acted."""
+        """Send a request until it succeeds, or raise the gateway's refusal.
+
+        A call that is not `repeatable` is retried only where the gateway cannot have acted.
+        """
         url = self.url.copy_with(raw_path=self.url.raw_path.rstrip(b"/") + path.encode())
         headers = self._headers | ({"Host": url.netloc.decode(), **form.headers} if form else {})
         request = httpx.Request(
@@ -80,6 +85,7 @@ class Session:
         raise failure
 
     def ask(self, reply: type[Reply], method: str, path: str, **request: Any) -> Reply:
+        """Send a request, and parse its answer as `reply`."""
         response = self.send(method, path, **request)
         try:
             return reply.model_validate_json(response.content)

@@ -33,14 +33,17 @@ def add_command(
     summary: str,
     extra: str = "cpu",
 ) -> ArgumentParser:
-    """`extra` is what to install if the command meets a missing module."""
+    """Add a command, and return the parser for its arguments.
+
+    `extra` is what to install if the command meets a missing module.
+    """
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.set_defaults(run=run, extra=extra)
     return parser
 
 
 def command_group(commands: Commands, name: str, summary: str) -> Commands:
-    """The subcommands of `name`, to which more than one package may add."""
+    """Find or add the subcommands of `name`, to which more than one package may add."""
     if name not in commands.choices:
         parser = commands.add_parser(name, help=summary, description=summary)
         parser.set_defaults(group=parser.add_subparsers(required=True, metavar="COMMAND"))
@@ -61,6 +64,7 @@ def _join_negatives(arguments: Sequence[str]) -> list[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status. A refusal is printed as one line."""
     parser = ArgumentParser(prog="mvcnet", description="CT lesion diagnosis, for research.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

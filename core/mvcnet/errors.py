@@ -27,6 +27,7 @@ class MvcnetError(Exception):
 
     @property
     def status(self) -> int:
+        """The HTTP status with which a gateway answers it."""
         return self.code.status
 
 
@@ -141,6 +142,7 @@ def explain(error: Any) -> str:
 
 
 def missing_extra(error: ModuleNotFoundError, extra: str) -> MvcnetError:
+    """Build the refusal that says which extra installs a missing module."""
     return refusal(
         Code.MISSING_EXTRA,
         f"This needs {error.name}, which is not installed. In the checkout, run: "

@@ -22,6 +22,7 @@ _FLAGS = {
 
 
 def register(commands: Commands) -> None:
+    """Add the commands that run a gateway or a PACS node."""
     _add_settings(add_command(commands, "serve", _serve, "run the gateway"), *_FLAGS)
     add_command(commands, "demo", _demo, "diagnose a synthetic scan through a real gateway")
     check = add_command(

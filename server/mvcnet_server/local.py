@@ -10,7 +10,10 @@ from mvcnet_server.settings import load_settings
 
 @contextmanager
 def open_local_gateway() -> Iterator[Diagnoser]:
-    """It searches the site's library if there is one, and does not create one."""
+    """Open the model of the settings as an examiner in this process.
+
+    It searches the site's library if there is one, and does not create one.
+    """
     settings = load_settings()
     with ExitStack() as cleanup:
         engine = cleanup.enter_context(closing(open_engine(settings)))

@@ -28,6 +28,8 @@ _UPKEEP_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Service:
+    """One worker's model, library and held scans."""
+
     settings: Settings
     policy: Policy
     engine: Engine
@@ -36,6 +38,7 @@ class Service:
     held: HeldScans
 
     def served_model(self) -> ServedModel:
+        """The model's manifest, and what runs where."""
         runtime = {
             "engine": self.engine.description,
             "index": self.library.index.description,
@@ -44,6 +47,7 @@ class Service:
         return ServedModel(**dict(self.engine.manifest), runtime=runtime)
 
     def check_ready(self) -> None:
+        """Refuse while the engine or the database cannot be reached."""
         self.engine.check_ready()
         self.library.store.tick()
 
@@ -86,6 +90,7 @@ class Service:
 
 @contextmanager
 def open_service(settings: Settings, scratch: Path) -> Iterator[Service]:
+    """Open all that a worker needs, and keep its library and held scans up meanwhile."""
     with ExitStack() as cleanup:
         runner = IsolatedRunner(settings.decoder_memory_bytes, settings.decoder_timeout_seconds)
         policy = Policy(settings.limits, cleanup.enter_context(closing(runner)), scratch)

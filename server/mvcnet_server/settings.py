@@ -28,11 +28,9 @@ _GIB = 1 << 30
 
 
 def _split(value: Any) -> Any:
-    return (
-        [part.strip() for part in value.split(",") if part.strip()]
-        if isinstance(value, str)
-        else value
-    )
+    if not isinstance(value, str):
+        return value
+    return [part.strip() for part in value.split(",") if part.strip()]
 
 
 CommaSeparated = Annotated[list[str], NoDecode, BeforeValidator(_split)]
@@ -46,6 +44,7 @@ def _default_data_dir() -> Path:
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host's name or address reaches only this machine."""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -66,6 +65,8 @@ class Pacs(BaseModel):
 
 
 class Settings(BaseSettings):
+    """All that can be set of a gateway; docs/settings.md explains each."""
+
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
 
     host: str = "127.0.0.1"
@@ -109,14 +110,17 @@ class Settings(BaseSettings):
 
     @property
     def has_keys(self) -> bool:
+        """Whether callers must show a key."""
         return bool(self.api_keys or self.read_only_api_keys)
 
     @property
     def library_file(self) -> Path:
+        """Where the library is, without a `database_url`."""
         return self.data_dir / "library.sqlite"
 
     @property
     def limits(self) -> Limits:
+        """The limits that the readers of scans enforce."""
         return Limits(
             self.max_files,
             self.max_unpacked_bytes,
@@ -127,6 +131,7 @@ class Settings(BaseSettings):
 
 
 def load_settings() -> Settings:
+    """Read the settings from the environment, and name any that is wrong."""
     try:
         return Settings()
     except ValidationError as error:

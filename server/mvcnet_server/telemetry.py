@@ -24,16 +24,21 @@ _STAGES = Histogram(
 
 
 def timed(stage: str) -> AbstractContextManager[Any]:
+    """Measure a block as one stage of a request, for the metrics."""
     return _STAGES.labels(stage).time()
 
 
 def log(event: str, error: BaseException | None = None, **fields: object) -> None:
+    """Log an event with its fields. Of an error, only the type and the place are kept."""
     level = logging.ERROR if error else logging.INFO
     _LOGGER.log(level, event, exc_info=error, extra={"fields": fields})
 
 
 class JsonFormatter(logging.Formatter):
+    """The log's format."""
+
     def format(self, record: logging.LogRecord) -> str:
+        """Write a record as one line of JSON."""
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -41,7 +46,8 @@ class JsonFormatter(logging.Formatter):
             "request_id": request_id.get(),
             **getattr(record, "fields", {}),
         }
-        if record.exc_info and (error := record.exc_info[1]):
+        error = record.exc_info[1] if record.exc_info else None
+        if error:
             # An exception's message may quote a patient's data; its type and place cannot.
             frames = traceback.extract_tb(error.__traceback__)[-8:]
             line["error"] = type(error).__name__

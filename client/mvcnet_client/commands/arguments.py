@@ -22,16 +22,19 @@ _IMAGE_NAMES = ("instance_number", "sop_instance_uid", "frame_number")
 
 
 def add_remote_command(commands: Commands, name: str, run: Any, summary: str) -> ArgumentParser:
+    """Add a command that needs a running gateway, with its --server."""
     parser = add_command(commands, name, run, summary)
     parser.add_argument("--server", metavar="URL", default="http://localhost:8080")
     return parser
 
 
 def flag(name: str) -> str:
+    """Spell a field's name as a flag: --center-lps-mm."""
     return "--" + name.replace("_", "-")
 
 
 def add_lesion_arguments(parser: ArgumentParser, with_files: bool) -> None:
+    """Add a centre and a diameter, and if `with_files`, mark files in their place."""
     for name, metavar in _CENTERS.items():
         parser.add_argument(flag(name), metavar=metavar, type=lambda text: text.split(","))
     for name in _IMAGE_NAMES:
@@ -50,15 +53,18 @@ def add_lesion_arguments(parser: ArgumentParser, with_files: bool) -> None:
 
 
 def add_table_arguments(parser: ArgumentParser) -> None:
+    """Add a lesion table, and the folder of its scans."""
     parser.add_argument("table", type=Path, help="a lesion table (CSV)")
     parser.add_argument("--scans", type=Path, help="the scans' folder (default: the table's)")
 
 
 def given(args: Namespace, *names: str) -> dict[str, Any]:
+    """Collect those of the named arguments that were given."""
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
 def lesions_given(args: Namespace, has_marks: object) -> list["Lesion"]:
+    """Build the lesion that the flags describe, or none if marks stand in its place."""
     from mvcnet.schema import Lesion
 
     center = given(args, *_CENTERS, *_IMAGE_NAMES)
@@ -68,6 +74,7 @@ def lesions_given(args: Namespace, has_marks: object) -> list["Lesion"]:
 
 
 def connect(args: Namespace) -> "Client":
+    """Open a client for the gateway at --server."""
     from mvcnet_client.client import Client
 
     return Client(args.server)

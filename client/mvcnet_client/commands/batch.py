@@ -31,7 +31,7 @@ _COPIED = {
 def run_batch(
     examiner: Examiner, table: Path, scans: Path | None, output: Path, similar: int
 ) -> int:
-    """Returns how many rows failed."""
+    """Diagnose each row of `table` into `output`, and return how many rows failed."""
     if output.suffix.lower() not in (".csv", ".parquet") or output.resolve() == table.resolve():
         raise refusal(Code.INVALID_SETTINGS, "The output must be a new .csv or .parquet file.")
     rows, manifest, folder = read_lesion_table(table), examiner.manifest, scans or table.parent

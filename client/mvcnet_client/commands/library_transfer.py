@@ -29,7 +29,10 @@ _NOT_METADATA = {*PLACE_COLUMNS, "label", "patient_id", "series_uid", "scan_hash
 
 
 def import_table(client: Client, table: Path, scans: Path | None) -> tuple[int, int]:
-    """Returns how many rows were added, and how many failed. Running it again adds no twins."""
+    """Add a table's lesions to the library.
+
+    Returns how many rows were added, and how many failed. Running it again adds no twins.
+    """
     rows, failed = read_lesion_table(table), 0
     with tqdm(total=len(rows), unit="lesion", disable=None, file=sys.stderr) as bar:
         for outcomes in cut_rows(rows, scans or table.parent, stored_side_mm):
@@ -65,6 +68,7 @@ def _labelling(row: Row) -> Labelling:
 
 
 def export_table(client: Client, folder: Path) -> int:
+    """Write the library as a table with cubes, and return how many lesions it has."""
     if (folder / TABLE_FILE).exists():
         raise refusal(Code.INVALID_SETTINGS, f"{folder / TABLE_FILE} exists. Name another folder.")
     rows = []

@@ -21,6 +21,7 @@ class Box(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """How many slices, rows and columns it has."""
         return tuple(axis.stop - axis.start for axis in self)
 
 
@@ -39,6 +40,7 @@ class Grid:
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """How many slices, rows and columns it has."""
         return len(self.positions_lps_mm), self.rows, self.columns
 
     @cached_property
@@ -50,11 +52,12 @@ class Grid:
 
     @cached_property
     def depths_mm(self) -> Array:
+        """Each slice's place along the normal."""
         return np.asarray(self.positions_lps_mm @ self.normal)
 
     @cached_property
     def lps_to_pixel(self) -> Array:
-        """3 x 2: turns a move in the patient into a move in columns and rows."""
+        """The 3 x 2 matrix that turns a move in the patient into one in columns and rows."""
         steps = self.pixel_steps_lps_mm
         return np.asarray(np.linalg.solve(steps @ steps.T, steps).T)
 
@@ -66,11 +69,12 @@ class Grid:
 
     @cached_property
     def spacing_mm(self) -> Point:
-        """Between columns, between rows, and the median step between slices."""
+        """The step between columns and between rows, and the median one between slices."""
         across, down = np.linalg.norm(self.pixel_steps_lps_mm, axis=1)
         return float(across), float(down), float(np.median(np.diff(self.depths_mm)))
 
     def pixel_to_lps(self, index: int, column: float, row: float) -> LpsArray:
+        """Find where a pixel of one slice lies in the patient."""
         return np.asarray(self.positions_lps_mm[index] + (column, row) @ self.pixel_steps_lps_mm)
 
     def nearest_slice(self, point_lps_mm: LpsArray) -> tuple[int, PixelArray]:
@@ -79,6 +83,7 @@ class Grid:
         return index, (point_lps_mm - self.positions_lps_mm[index]) @ self.lps_to_pixel
 
     def contains(self, point_lps_mm: LpsArray) -> bool:
+        """Whether a point lies within the outer faces of the voxels."""
         _, (column, row) = self.nearest_slice(point_lps_mm)
         first, last = self.depth_range_mm
         return bool(
@@ -113,6 +118,7 @@ class Grid:
         return box, np.stack([ends[:, 0] < 0, ends[:, 1] >= self.shape], axis=1)
 
     def crop(self, box: Box) -> Self:
+        """The grid of the voxels in a box."""
         corner = (box.columns.start, box.rows.start) @ self.pixel_steps_lps_mm
         return replace(
             self,
@@ -123,7 +129,7 @@ class Grid:
         )
 
     def ends_touched(self, box: Box) -> Array:
-        """3 x 2: whether a box reaches the first and the last slice, row and column."""
+        """Whether a box reaches the first and the last slice, row and column (3 x 2)."""
         return np.array([(a.start == 0, a.stop == n) for a, n in zip(box, self.shape, strict=True)])
 
 

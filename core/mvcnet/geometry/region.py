@@ -24,6 +24,7 @@ CubeSide = Callable[[float], float]
 
 
 def hash_scan(identity: str) -> bytes:
+    """Derive the bytes that tell one scan from another without giving away its UID."""
     return hashlib.sha256(identity.encode()).digest()[:SCAN_HASH_BYTES]
 
 
@@ -68,6 +69,7 @@ class Region:
         return interpolate(self.grid, self.voxels_hu, self.center_lps_mm, offsets_lps_mm)
 
     def to_bytes(self) -> bytes:
+        """Encode it as safetensors, as it travels and as the library stores it."""
         whole = self.voxels_hu.astype(np.int16)
         tensors = {
             "mvcnet_region_version": np.array([FORMAT_VERSION], np.int32),
@@ -84,6 +86,7 @@ class Region:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """Decode what `to_bytes` wrote, and refuse anything unsound."""
         try:
             return cls._from_tensors(safetensors.numpy.load(data))
         except (SafetensorError, KeyError, ValueError, TypeError) as error:

@@ -50,6 +50,7 @@ class ViewSpec(BaseModel):
         return self
 
     def view_side_mm(self, diameter_mm: float) -> float:
+        """The side of each view of a lesion of this diameter."""
         return self.field_mm or diameter_mm + (self.margin_mm or 0)
 
     def cube_side_mm(self, diameter_mm: float) -> float:
@@ -58,9 +59,8 @@ class ViewSpec(BaseModel):
 
 
 def cut_views(region: Region, spec: ViewSpec, turn: Array | None = None) -> Array:
-    """Views x pixels x pixels, in HU, from the original voxels in one interpolation.
-
-    Training passes `turn`, a 3 x 3 matrix that is applied to the planes.
+    """Cut a lesion's views from the original voxels, as HU in views x pixels x pixels. Training
+    passes `turn`, a 3 x 3 matrix that is applied to the planes.
     """
     side_mm = float(spec.view_side_mm(region.diameter_mm))
     offsets = _unit_offsets(spec.names, spec.pixels) * side_mm

@@ -62,7 +62,10 @@ class Report:
 def build_reports(
     diagnosis: Diagnosis, manifest: Manifest, regions: Sequence[Region], images: Sequence[Dataset]
 ) -> list[Report]:
-    """The same lesions and model give the same UIDs, so a PACS keeps one copy."""
+    """Write the structured report of a diagnosis, and a key image for each lesion.
+
+    The same lesions and model give the same UIDs, so a PACS keeps one copy.
+    """
     places = [
         (x.id, np.round(x.center_lps_mm, 2).tolist(), x.diameter_mm) for x in diagnosis.lesions
     ]

@@ -14,6 +14,7 @@ _CAPTION_PIXELS, _GAP_PIXELS = 16, 4
 
 
 def grey(view_hu: Array) -> Image.Image:
+    """Show HU as a picture, in a lung window."""
     return Image.fromarray(np.interp(view_hu, _WINDOW_HU, (0, 255)).round().astype(np.uint8))
 
 
@@ -34,6 +35,7 @@ def contact_sheet(
 
 
 def view_sheet(names: Sequence[str], views_hu: Array) -> Image.Image:
+    """Lay out a lesion's views under their names, three to a row."""
     tiles = list(zip(names, views_hu, strict=True))
     return contact_sheet(tiles, min(3, len(tiles)), (_TILE_PIXELS, _TILE_PIXELS))
 
@@ -45,6 +47,7 @@ def lesion_picture(region: Region, side_mm: float | None = None) -> Image.Image:
 
 
 def png(picture: Image.Image) -> bytes:
+    """Encode a picture as PNG, quickly rather than compactly."""
     buffer = io.BytesIO()
     picture.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()

@@ -43,6 +43,8 @@ class CutLesion(NamedTuple):
 
 
 class Scan(ABC):
+    """One CT scan, whose geometry is known and whose pixels are read on demand."""
+
     def __init__(self, grid: Grid, series_uid: str | None, policy: Policy) -> None:
         self.grid = grid
         self.series_uid = series_uid
@@ -71,6 +73,7 @@ class Scan(ABC):
 
     @property
     def facts(self) -> ScanFacts:
+        """What a diagnosis says of the scan."""
         spacing_mm = as_point(np.round(self.grid.spacing_mm, 6))
         return ScanFacts(series_uid=self.series_uid, spacing_mm=spacing_mm)
 
@@ -120,6 +123,7 @@ class Scan(ABC):
         return self.cut_each(lesions[:half], side_mm) + self.cut_each(lesions[half:], side_mm)
 
     def place(self, lesion: Lesion, name: str) -> Placement:
+        """Find a lesion's centre in each frame that the scan has, or refuse one outside."""
         center = patient_center(lesion)
         if center is None:
             center = self._index_to_lps(lesion)

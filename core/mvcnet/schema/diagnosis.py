@@ -33,11 +33,15 @@ class Abstention(BaseModel):
 
 
 class View(BaseModel):
+    """One view's embedding."""
+
     name: str
     embedding: list[float]
 
 
 class SimilarLesion(BaseModel):
+    """A neighbour from the model's reference lesions or the site's library."""
+
     id: str
     similarity: float = Field(description="The cosine between the two search vectors")
     label: str | None
@@ -48,6 +52,8 @@ class SimilarLesion(BaseModel):
 
 
 class ViewEvidence(BaseModel):
+    """What one view adds to the decision, and where in the view."""
+
     name: str
     scores: dict[str, float] = Field(description="This view's term in each class's logit")
     heat_map: list[list[float]] = Field(
@@ -78,7 +84,7 @@ class Finding(BaseModel):
 
     @property
     def embeddings(self) -> Array:
-        """float32: views x embedding size."""
+        """The views' embeddings as one float32 array: views x embedding size."""
         return np.array([view.embedding for view in self.views], np.float32)
 
 
@@ -93,25 +99,34 @@ class LesionResult(Finding, Placement):
 
 
 class ModelIdentity(BaseModel):
+    """Which model answered."""
+
     name: str
     fingerprint: str
 
 
 class ScanFacts(BaseModel):
+    """Which scan was read."""
+
     series_uid: str | None
     spacing_mm: Point = Field(description="Between columns, rows and slices")
 
 
 class DicomFile(BaseModel):
+    """A report or a key image."""
+
     kind: ReportKind
     sop_instance_uid: str
     data: str = Field(description="The file, in base64")
 
     def to_bytes(self) -> bytes:
+        """Decode the file, to be saved or read with pydicom."""
         return base64.b64decode(self.data)
 
 
 class Diagnosis(BaseModel):
+    """The results for the lesions of one request, in the order given."""
+
     model: ModelIdentity
     scan: ScanFacts
     lesions: list[LesionResult]

@@ -25,6 +25,8 @@ class Labelling(Input):
 
 
 class StoredLesion(BaseModel):
+    """A lesion in the site's library."""
+
     id: str
     label: str | None
     patient_key: str | None
@@ -37,5 +39,7 @@ class StoredLesion(BaseModel):
 
 
 class StoredLesions(BaseModel):
+    """One page of the library."""
+
     lesions: list[StoredLesion]
     next: int | None = Field(default=None, description="Pass as `after` for the next page")

@@ -29,6 +29,8 @@ _VIEWER_POLICY = (
 
 
 def create_app(settings: Settings, scratch: Path) -> FastAPI:
+    """Build one worker's application: its routes, the viewer and the middleware."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Service]]:
         with open_service(settings, scratch) as service:
@@ -46,7 +48,9 @@ def create_app(settings: Settings, scratch: Path) -> FastAPI:
         lifespan=lifespan,
         redirect_slashes=False,
         responses=problems.DOCUMENTED,
-        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), problems.handle),
+        exception_handlers=dict.fromkeys(
+            (HTTPException, RequestValidationError), problems.handle_exception
+        ),
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
     )
     for module in (diagnose, lesions, scans, status):

@@ -22,6 +22,7 @@ _FILE_DESCRIPTIONS = {
 
 
 def parse_form(upload: Upload, extras: type[Extras], limits: Limits) -> Submission[Extras]:
+    """Check an upload's fields, and sort them into the scan, its lesions and `extras`."""
     known = {*ScanChoice.model_fields, *Lesion.model_fields, "lesions", *extras.model_fields}
     unknown = upload.fields.keys() - known
     if unknown:
@@ -50,6 +51,7 @@ def parse_form(upload: Upload, extras: type[Extras], limits: Limits) -> Submissi
 
 
 def parse_lesions(fields: Fields, limits: Limits) -> list[Lesion]:
+    """Read the lesions from the fields of one centre, or from the JSON in `lesions`."""
     single = _values(fields, Lesion.model_fields)
     if "lesions" not in fields:
         return [Lesion(**single)] if single.keys() - {"diameter_mm"} else []
@@ -87,7 +89,7 @@ def _value(name: str, texts: list[str]) -> Any:
 def describe_form(
     *models: type[BaseModel], file_fields: Collection[str] = FILE_FIELDS
 ) -> dict[str, Any]:
-    """OpenAPI's request body. Empty examples keep /docs from filling fields with placeholders."""
+    """Describe a form for OpenAPI. Empty examples keep /docs from filling in placeholders."""
     properties: dict[str, Any] = {}
     for model in models:
         for name, field in model.model_fields.items():

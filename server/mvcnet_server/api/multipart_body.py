@@ -23,6 +23,8 @@ Fields = dict[str, list[str]]
 
 @dataclass
 class Upload:
+    """A received body: its texts and files by field, and the files' places in the spool."""
+
     fields: Fields = field(default_factory=dict)
     files: dict[str, list[ScanFile]] = field(default_factory=lambda: {n: [] for n in FILE_FIELDS})
     extents: list[Extent] = field(default_factory=list)
@@ -34,7 +36,10 @@ async def receive(
     limits: Limits,
     sieve_for: Callable[[Fields], Sieve | None] = lambda _: None,
 ) -> Upload:
-    """`sieve_for` is asked once, with the fields that came before the first scan file."""
+    """Read a multipart body, and write its files to `spool`.
+
+    `sieve_for` is asked once, with the fields that came before the first scan file.
+    """
     media_type, options = parse_options_header(request.headers.get("content-type", ""))
     if media_type != "multipart/form-data":
         raise refusal(
@@ -70,10 +75,8 @@ class _Receiver:
             self._add(event)
 
     def _begin(self, part: MultipartSegment) -> None:
-        self._field, self._name = (
-            part.name or "",
-            base_name(part.filename or "")[-200:] or "unnamed",
-        )
+        self._field = part.name or ""
+        self._name = base_name(part.filename or "")[-200:] or "unnamed"
         self._start, self._size = self._spooled, 0
         self._header: Elements | None = None
         self._is_dropped = False
@@ -121,7 +124,8 @@ class _Receiver:
             self.upload.files["files"].append(without_pixels(self._name, self._size, self._header))
         elif self._size or self._name != "unnamed":
             self._spooled += self._spool.write(self._held or b"")
-            self.upload.extents.append(extent := Extent(self._name, self._start, self._size))
+            extent = Extent(self._name, self._start, self._size)
+            self.upload.extents.append(extent)
             self.upload.files[self._field].append(
                 replace(extent.in_spool(self._spool), header=self._header)
             )
@@ -131,6 +135,5 @@ class _Receiver:
             raise refusal(
                 Code.BODY_TOO_LARGE,
                 f"The text fields, at {self._field[:50]!r}, pass 1 MiB or {_MAX_TEXT_FIELDS} in "
-                "number. "
-                f"Files belong in the fields {', '.join(FILE_FIELDS)}.",
+                f"number. Files belong in the fields {', '.join(FILE_FIELDS)}.",
             )

@@ -32,6 +32,7 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 
 
 def problem_response(error: Exception, scope: Scope) -> Response:
+    """Answer any exception with a problem document, and note its code for the log."""
     known = _as_refusal(error)
     scope["problem_code"] = known.code
     problem = Problem(
@@ -49,7 +50,8 @@ def problem_response(error: Exception, scope: Scope) -> Response:
     return Response(problem.model_dump_json(), known.status, headers, MEDIA_TYPE)
 
 
-async def handle(request: Request, error: Exception) -> Response:
+async def handle_exception(request: Request, error: Exception) -> Response:
+    """Answer FastAPI's own exceptions in the same way."""
     return problem_response(error, request.scope)
 
 

@@ -19,6 +19,7 @@ _SCRATCH_VARIABLE = "_MVCNET_SCRATCH"
 
 
 def serve() -> None:
+    """Run the gateway with the environment's settings, until it is stopped."""
     settings = load_settings()
     if not is_loopback(settings.host) and not settings.has_keys:
         raise refusal(
@@ -57,6 +58,7 @@ def serve() -> None:
 
 
 def worker_app() -> Any:
+    """Build the application in a worker; uvicorn calls this by name."""
     from mvcnet_server.api.app import create_app
 
     return create_app(load_settings(), Path(os.environ[_SCRATCH_VARIABLE]))

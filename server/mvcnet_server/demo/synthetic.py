@@ -61,6 +61,7 @@ class _Chest:
 
 
 def chest_hu() -> Array:
+    """Paint the synthetic chest, as HU in slices x rows x columns."""
     rng, chest = np.random.default_rng(7), _Chest()
     chest.ellipsoid((0, 0, 0), (168, 120, 2000), -100)
     chest.ellipsoid((0, 0, 0), (156, 108, 2000), 45)
@@ -89,6 +90,8 @@ def chest_hu() -> Array:
 
 
 def chest_series() -> list[Dataset]:
+    """Build the synthetic chest as DICOM images, with the same UIDs every time."""
+
     def uid(name: str) -> str:
         return generate_uid(entropy_srcs=["mvcnet synthetic chest", name])
 
@@ -116,9 +119,11 @@ def chest_series() -> list[Dataset]:
 
 @cache
 def chest_zip() -> bytes:
+    """Pack the synthetic chest's images into a zip."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for image in chest_series():
-            image.save_as(file := io.BytesIO(), enforce_file_format=True)
+            file = io.BytesIO()
+            image.save_as(file, enforce_file_format=True)
             archive.writestr(f"synthetic-{image.InstanceNumber:03d}.dcm", file.getvalue())
     return buffer.getvalue()

@@ -14,11 +14,15 @@ from mvcnet_server.telemetry import LESIONS, timed
 
 
 class Searchable(Protocol):
+    """A library, or the reference lesions alone."""
+
     def similar(self, vector: Array, scan_hash: bytes, options: Options) -> list[SimilarLesion]:
         """Find the lesions nearest to a search vector, leaving out those of its own scan."""
 
 
 class Diagnoser:
+    """The pipeline's examiner in this process: an engine, and lesions to search."""
+
     def __init__(self, engine: Engine, lesions: Searchable) -> None:
         self._engine, self._lesions = engine, lesions
         self.manifest: Manifest = engine.manifest

@@ -5,6 +5,7 @@ from mvcnet_server.settings import Settings
 
 
 def open_engine(settings: Settings) -> Engine:
+    """Load the model into this process, or connect to the Triton of the settings."""
     manifest = read_manifest(settings.model_repository)
     if settings.triton is None:
         return EmbeddedEngine(settings.model_repository, manifest, settings.device)

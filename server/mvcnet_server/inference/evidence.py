@@ -16,7 +16,10 @@ _LUNG_HU = -850
 def find_evidence(
     engine: Engine, views_hu: Array, diameter_mm: float, outputs: Outputs, row: int
 ) -> Evidence:
-    """Views add up independently, so one run can cover the same patch in all of them."""
+    """Split a lesion's logits among its views, and map what matters in each.
+
+    Views add up independently, so one run can cover the same patch in all of them.
+    """
     classes, spec = engine.manifest.classes, engine.manifest.views
     edges = np.linspace(0, spec.pixels, _PATCHES + 1).astype(int)
     covered = np.repeat(views_hu[None], _PATCHES**2, axis=0)

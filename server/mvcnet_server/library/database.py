@@ -19,6 +19,8 @@ _WAIT_SECONDS = 30
 
 
 class Database:
+    """The library's database, with its tables up to date."""
+
     def __init__(self, settings: Settings) -> None:
         self._engine = _create_engine(settings)
         self.kind = self._engine.dialect.name
@@ -26,6 +28,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
+        """Commit the block's work or none of it. A database's failure becomes a refusal."""
         try:
             with self._engine.begin() as connection:
                 yield connection
@@ -65,6 +68,7 @@ class Database:
             log("library migrated", revision=REVISION)
 
     def close(self) -> None:
+        """Close the connections."""
         self._engine.dispose()
 
 

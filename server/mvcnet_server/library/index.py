@@ -32,14 +32,17 @@ _SPARE_CANDIDATES = 64
 
 
 def picture_address(lesion_id: str) -> str:
+    """The path at which a gateway draws a site's lesion."""
     return f"/v1/lesions/{lesion_id}/views.png"
 
 
 class SearchIndex:
-    """Rows are only ever added: a change or an erasure marks the old row dead.
+    """The search vectors, with what is needed to filter and describe their lesions.
 
-    That suits FAISS on a GPU, which can neither remove rows nor select among them. Filtered
-    queries therefore run on the copy in main memory.
+    Rows are only ever added: a change or an erasure marks the old row dead.
+
+    That suits FAISS on a GPU, which can neither remove rows nor select among them. Filtered queries
+    therefore run on the copy in main memory.
     """
 
     def __init__(self, size: int, device: Device = "cpu") -> None:
@@ -65,6 +68,7 @@ class SearchIndex:
 
     @classmethod
     def with_reference(cls, repository: Path, device: Device) -> Self:
+        """Build an index that starts with a model's reference lesions."""
         reference = read_reference(repository)
         index = cls(reference.vectors.shape[1], device)
         index._reference = reference.lesions
@@ -80,7 +84,7 @@ class SearchIndex:
         """Add lesions, in place of any earlier rows with their keys."""
         keys, ids, labels, diameters, scans, patients = zip(*entries, strict=True)
         with self._lock:
-            self._kill([key for key in keys if 0 < key <= self._greatest_key])
+            self._mark_dead([key for key in keys if 0 < key <= self._greatest_key])
             self._greatest_key = max(self._greatest_key, *keys)
             for label in set(labels) - self._label_codes.keys():
                 self._label_codes[label] = len(self._labels)
@@ -96,17 +100,20 @@ class SearchIndex:
                 index.add(vectors)
 
     def erase(self, keys: Sequence[int]) -> None:
+        """Keep these lesions out of every later search."""
         with self._lock:
-            self._kill(keys)
+            self._mark_dead(keys)
 
-    def _kill(self, keys: Sequence[int]) -> None:
+    def _mark_dead(self, keys: Sequence[int]) -> None:
         if keys:
             self._columns["is_live"][np.isin(self._columns["key"], keys)] = False
 
     def similar(self, vector: Array, scan_hash: bytes, options: Options) -> list[SimilarLesion]:
+        """Find the nearest lesions that pass the filters, of other scans and patients."""
         count, query = options.similar, vector[None]
         with self._lock:
-            if not (total := self._index.ntotal):
+            total = self._index.ntotal
+            if not total:
                 return []
             # Few rows are dead or the query's own, so the best few nearly always suffice.
             matching, wanted = self._matching(total, options), min(total, count + _SPARE_CANDIDATES)

@@ -17,6 +17,8 @@ _EMBEDDED_AT_ONCE = 16
 
 
 class Library:
+    """The database and the index, kept in step for one model."""
+
     def __init__(self, settings: Settings, engine: Engine) -> None:
         self._engine = engine
         self.database = Database(settings)
@@ -27,6 +29,7 @@ class Library:
         self.catch_up()
 
     def add(self, regions: Sequence[Region], labelling: Labelling) -> list[StoredLesion]:
+        """Embed and store lesions."""
         sides = [stored_side_mm(region.diameter_mm) for region in regions]
         kept = [
             r.crop(side) if r.covers(side) else r for r, side in zip(regions, sides, strict=True)
@@ -37,21 +40,25 @@ class Library:
         return added
 
     def relabel(self, lesion_id: str, labelling: Labelling) -> StoredLesion:
+        """Change the fields that `labelling` gives."""
         lesion = self.store.relabel(lesion_id, labelling)
         log("lesion relabelled", lesion_id=lesion.id, fields=sorted(labelling.model_fields_set))
         return lesion
 
     def erase(self, lesion_id: str) -> None:
+        """Erase a lesion, with its voxels and vectors."""
         self.store.erase(lesion_id)
         log("lesion erased", lesion_id=lesion_id)
 
     def similar(self, vector: Array, scan_hash: bytes, options: Options) -> list[SimilarLesion]:
+        """Find the nearest lesions, among all that any gateway has stored so far."""
         self.catch_up()
         return self.index.similar(vector, scan_hash, options)
 
     def catch_up(self) -> None:
         """Bring the index up to every write that any gateway has acknowledged."""
-        if (now := self.store.tick()) == self._tick:
+        now = self.store.tick()
+        if now == self._tick:
             return
         with self._catching_up:
             if now > self._tick:
@@ -66,9 +73,8 @@ class Library:
         while self._embedded_up_to < now and not (stop and stop.is_set()):
             pending = self.store.without_vector(self._embedded_up_to, _EMBEDDED_AT_ONCE)
             if pending:
-                self.store.save_vectors(
-                    dict(zip(pending, self._vectors(list(pending.values())), strict=True))
-                )
+                vectors = self._vectors(list(pending.values()))
+                self.store.save_vectors(dict(zip(pending, vectors, strict=True)))
                 log("lesions embedded", count=len(pending))
             self._embedded_up_to = max(pending, default=now)
 
@@ -83,4 +89,5 @@ class Library:
         return [next(found) if fit else None for fit in fits]
 
     def close(self) -> None:
+        """Close the database."""
         self.database.close()

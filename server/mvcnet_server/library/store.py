@@ -24,7 +24,9 @@ _ROWS_AT_ONCE = 20_000
 
 
 def lesion_id(region: Region) -> str:
-    """The same scan, centre and diameter give the same id, however they were sent.
+    """Derive a lesion's id in the library.
+
+    The same scan, centre and diameter give the same id, however they were sent.
 
     The voxels count too, since anonymisers can give two scans one UID.
     """
@@ -33,12 +35,13 @@ def lesion_id(region: Region) -> str:
     index, pixel = region.grid.nearest_slice(center + _OFF_LATTICE)
     column, row = np.floor(pixel).astype(int)
     core = region.voxels_hu[index, max(row - 2, 0) : row + 3, max(column - 2, 0) : column + 3]
-    return hashlib.sha256(described.encode() + core.round().astype("<i4").tobytes()).hexdigest()[
-        :24
-    ]
+    digest = hashlib.sha256(described.encode() + core.round().astype("<i4").tobytes())
+    return digest.hexdigest()[:24]
 
 
 class Store:
+    """The library's rows. Every write advances a clock, by whose ticks indexes catch up."""
+
     def __init__(self, database: Database, fingerprint: str) -> None:
         self._database, self._fingerprint = database, fingerprint
         self._own_vector = (vectors.c.key == lesions.c.key) & (vectors.c.fingerprint == fingerprint)
@@ -46,15 +49,13 @@ class Store:
     def add(
         self, cut: Sequence[Region], found: Sequence[Array | None], labelling: Labelling
     ) -> list[StoredLesion]:
-        """All or none. A lesion that is there already takes the fields that are given."""
+        """Store lesions, all or none. One that is there already takes the fields that are given."""
         added = []
         with self._database.transaction() as connection:
             for region, vector in zip(cut, found, strict=True):
                 tick, identifier = _next_tick(connection), lesion_id(region)
-                if (
-                    connection.scalar(sa.select(lesions.c.key).where(lesions.c.id == identifier))
-                    is None
-                ):
+                known = sa.select(lesions.c.key).where(lesions.c.id == identifier)
+                if connection.scalar(known) is None:
                     facts = {
                         "id": identifier,
                         "metadata": "{}",
@@ -70,6 +71,7 @@ class Store:
         return added
 
     def relabel(self, identifier: str, labelling: Labelling) -> StoredLesion:
+        """Change the fields that `labelling` gives."""
         with self._database.transaction() as connection:
             return self._relabel(connection, identifier, labelling, _next_tick(connection))
 
@@ -85,6 +87,7 @@ class Store:
         return self._select(connection, lesions.c.key == key, 1).lesions[0]
 
     def erase(self, identifier: str) -> None:
+        """Delete a lesion's rows, and leave word for the indexes."""
         with self._database.transaction() as connection:
             tick, key = _next_tick(connection), _key_of(connection, identifier)
             for table in (vectors, regions, lesions):
@@ -92,20 +95,22 @@ class Store:
             connection.execute(erasures.insert(), {"tick": tick, "key": key})
 
     def get(self, identifier: str) -> StoredLesion:
+        """Read one lesion."""
         with self._database.transaction() as connection:
-            return _present(self._select(connection, lesions.c.id == identifier, 1).lesions)
+            return _first_or_refuse(self._select(connection, lesions.c.id == identifier, 1).lesions)
 
     def page(self, after: int, limit: int, label: str | None) -> StoredLesions:
+        """Read up to `limit` lesions whose keys come after `after`."""
         condition = (lesions.c.key > after) & (lesions.c.label == label if label else sa.true())
         with self._database.transaction() as connection:
             return self._select(connection, condition, limit)
 
     def region_bytes(self, identifier: str) -> bytes:
+        """Read a lesion's Region, still encoded."""
         query = sa.select(regions.c.region).join(lesions, lesions.c.key == regions.c.key)
         with self._database.transaction() as connection:
-            return bytes(
-                _present(connection.scalars(query.where(lesions.c.id == identifier)).all())
-            )
+            found = connection.scalars(query.where(lesions.c.id == identifier)).all()
+        return bytes(_first_or_refuse(found))
 
     def _select(self, connection: sa.Connection, condition: Any, limit: int) -> StoredLesions:
         status = sa.case(
@@ -117,20 +122,15 @@ class Store:
         rows = connection.execute(
             query.where(condition).order_by(lesions.c.key).limit(limit + 1)
         ).all()
-        found = [
-            StoredLesion.model_validate(
-                row._asdict()
-                | {
-                    "metadata": json.loads(row.metadata),
-                    "center_lps_mm": json.loads(row.center_lps_mm),
-                }
-                | {"picture": picture_address(row.id)}
-            )
-            for row in rows[:limit]
-        ]
+        found = []
+        for row in rows[:limit]:
+            fields = row._asdict() | {"picture": picture_address(row.id)}
+            fields |= {name: json.loads(fields[name]) for name in ("metadata", "center_lps_mm")}
+            found.append(StoredLesion.model_validate(fields))
         return StoredLesions(lesions=found, next=rows[limit - 1].key if len(rows) > limit else None)
 
     def tick(self) -> int:
+        """Read the clock: the tick of the latest write."""
         with self._database.transaction() as connection:
             return int(connection.execute(sa.select(clock.c.tick)).scalar_one())
 
@@ -145,17 +145,17 @@ class Store:
             with self._database.transaction() as connection:
                 rows = connection.execute(query.where(span, vectors.c.vector.is_not(None))).all()
             if rows:
-                found = np.frombuffer(b"".join(row[-1] for row in rows), "<f4").reshape(
-                    len(rows), -1
-                )
-                yield [row[:-1] for row in rows], found
+                found = np.frombuffer(b"".join(row[-1] for row in rows), "<f4")
+                yield [row[:-1] for row in rows], found.reshape(len(rows), -1)
 
     def erased(self, after: int, until: int) -> Sequence[int]:
+        """The keys of the lesions that were erased in these ticks."""
         with self._database.transaction() as connection:
             query = sa.select(erasures.c.key).where(erasures.c.tick.between(after + 1, until))
             return connection.scalars(query).all()
 
     def without_vector(self, after: int, limit: int) -> dict[int, Region]:
+        """The next Regions, by key, that this model has not embedded."""
         has_vector = sa.exists().where(
             vectors.c.key == regions.c.key, vectors.c.fingerprint == self._fingerprint
         )
@@ -165,7 +165,7 @@ class Store:
         return {row.key: Region.from_bytes(row.region) for row in rows}
 
     def save_vectors(self, found: dict[int, Array | None]) -> None:
-        """Another gateway may have embedded or erased any of them meanwhile."""
+        """Store vectors by key, unless another gateway has embedded or erased the lesion."""
         with self._database.transaction() as connection:
             tick = _next_tick(connection)
             lacking = sa.select(lesions.c.key).where(
@@ -190,14 +190,11 @@ def _next_tick(connection: sa.Connection) -> int:
 
 
 def _key_of(connection: sa.Connection, identifier: str) -> int:
-    return int(
-        _present(
-            connection.scalars(sa.select(lesions.c.key).where(lesions.c.id == identifier)).all()
-        )
-    )
+    query = sa.select(lesions.c.key).where(lesions.c.id == identifier)
+    return int(_first_or_refuse(connection.scalars(query).all()))
 
 
-def _present(found: Sequence[T]) -> T:
+def _first_or_refuse(found: Sequence[T]) -> T:
     if not found:
         raise refusal(Code.NOT_FOUND, "The library has no lesion with this id.")
     return found[0]

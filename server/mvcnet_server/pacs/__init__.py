@@ -1,1 +1,4 @@
-"""Working beside a PACS: over DICOMweb from the gateway, and over DIMSE as a node."""
+"""Working beside a PACS: `diagnosis` over DICOMweb from the gateway, and `node` over DIMSE.
+
+Each is imported when it is used, so that neither loads the other's libraries.
+"""

@@ -16,6 +16,7 @@ from mvcnet_server.telemetry import log, timed
 
 
 def diagnose_in_pacs(service: Service, name: str, request: PacsRequest) -> Diagnosis:
+    """Diagnose a series in the PACS of this name, and store the report there if asked."""
     if name not in service.settings.pacs:
         known = ", ".join(service.settings.pacs) or "none"
         raise refusal(Code.UNKNOWN_PACS, f"No PACS has that name. MVCNET_PACS names: {known}.")

@@ -22,7 +22,7 @@ _CUT_SHORT = "sent a reply that is cut short. Try again"
 
 
 class DicomWeb:
-    """Its errors name the PACS, and never its address or credentials."""
+    """A connection to one PACS. Its errors name the PACS, and never its address or credentials."""
 
     def __init__(self, name: str, pacs: Pacs) -> None:
         self._name, self._timeout_seconds = name, pacs.timeout_seconds
@@ -49,13 +49,14 @@ class DicomWeb:
         session.hooks["response"] = [self._check]
 
     def series_metadata(self, study_uid: str, series_uid: str) -> list[dict[str, Any]]:
+        """Fetch the header of each instance of a series, as DICOM JSON."""
         with self._translating():
             return self._some(
                 self._client.retrieve_series_metadata(study_uid, series_uid), "series"
             )
 
     def instance(self, study_uid: str, series_uid: str, sop_instance_uid: str) -> ScanFile:
-        """The bytes as stored; dicomweb-client would give only a parsed dataset."""
+        """Fetch an instance's bytes as stored; dicomweb-client would only give a dataset."""
         uids = (quote(uid, safe="") for uid in (study_uid, series_uid, sop_instance_uid))
         url = self._client.base_url + "/studies/{}/series/{}/instances/{}".format(*uids)
         with (
@@ -72,6 +73,7 @@ class DicomWeb:
             return in_memory(sop_instance_uid, body[start : body.rindex(b"\r\n" + boundary)])
 
     def instance_in_study(self, study_uid: str, sop_instance_uid: str) -> ScanFile:
+        """Fetch an instance whose series is not known."""
         with self._translating():
             found = self._client.search_for_instances(
                 study_uid, search_filters={"SOPInstanceUID": sop_instance_uid}
@@ -80,11 +82,13 @@ class DicomWeb:
         return self.instance(study_uid, series_uid, sop_instance_uid)
 
     def store(self, datasets: Sequence[Dataset]) -> None:
+        """Store datasets in the PACS, and refuse if it keeps only some."""
         with self._translating():
             if self._client.store_instances(datasets).get("FailedSOPSequence"):
                 raise self._error(Code.PACS_STORE_FAILED, "did not store the whole report")
 
     def close(self) -> None:
+        """Close the connections."""
         self._session.close()
 
     def _some(self, found: list[Any], what: str) -> list[Any]:

@@ -37,6 +37,8 @@ _WARNINGS = (0xB000, 0xB006, 0xB007)
 
 
 class Dimse:
+    """The node's application entity. It hands each mark that arrives to `accept_mark`."""
+
     def __init__(self, config: NodeConfig, accept_mark: Callable[[Dataset, bytes], None]) -> None:
         self._config, self._accept_mark = config, accept_mark
         self._wanted: tuple[str, Path] | None = None  # the series being retrieved, and where to
@@ -48,6 +50,7 @@ class Dimse:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """Accept associations from the known callers for the length of the block."""
         config, ae = self._config, self._ae
         ae.require_called_aet = True
         ae.add_supported_context(sop_class.uid_to_sop_class("1.2.840.10008.1.1"))
@@ -94,6 +97,7 @@ class Dimse:
         return _SUCCESS if is_mark or is_wanted else _NOT_AUTHORIZED
 
     def retrieve(self, study_uid: str, series_uid: str, folder: Path) -> None:
+        """Fetch a whole series into a new folder, by C-GET or C-MOVE."""
         query = Dataset()
         query.QueryRetrieveLevel = "SERIES"
         query.StudyInstanceUID, query.SeriesInstanceUID = study_uid, series_uid
@@ -126,15 +130,14 @@ class Dimse:
             )
 
     def send(self, datasets: Sequence[Dataset]) -> None:
+        """Store datasets in the PACS."""
         classes = {dataset.SOPClassUID for dataset in datasets}
         with self._associated(
             [build_context(storage, list(_PLAIN)) for storage in classes], []
         ) as pacs:
             for dataset in datasets:
-                if (reply := pacs.send_c_store(dataset)).get("Status") not in (
-                    _SUCCESS,
-                    *_WARNINGS,
-                ):
+                reply = pacs.send_c_store(dataset)
+                if reply.get("Status") not in (_SUCCESS, *_WARNINGS):
                     raise refusal(
                         Code.PACS_STORE_FAILED,
                         f"The PACS did not store the report ({_status(reply)}).",

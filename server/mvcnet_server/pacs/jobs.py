@@ -31,12 +31,16 @@ _IS_JOB = """state != 'done' AND uid NOT IN (
 
 @dataclass(frozen=True)
 class Job:
+    """A mark that waits for its report."""
+
     uid: str
     attempts: int
     files: dict[str, bytes]  # by UID: the mark itself, and those of its SEGs that have arrived
 
 
 class Jobs:
+    """The queue, in an SQLite file in `folder`."""
+
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = folder / "jobs.sqlite"
@@ -55,7 +59,7 @@ class Jobs:
             yield database
 
     def accept(self, uid: str, data: bytes, segmentations: Iterable[str], delay: float) -> None:
-        """A mark that comes again is tried again, unless it is done."""
+        """Queue a mark. One that comes again is tried again, unless it is done."""
         with self._transaction() as database:
             database.execute(
                 """INSERT INTO marks (uid, data, state, due) VALUES (?, ?, 'waiting', ?)
@@ -68,10 +72,12 @@ class Jobs:
             )
 
     def next_due(self) -> Job | None:
+        """The job that has been due for longest, if any is."""
         with self._transaction() as database:
             query = f"""SELECT uid, attempts FROM marks
                 WHERE {_IS_JOB} AND state = 'waiting' AND due <= ? ORDER BY due"""
-            if (row := database.execute(query, (time.time(),)).fetchone()) is None:
+            row = database.execute(query, (time.time(),)).fetchone()
+            if row is None:
                 return None
             files = database.execute(
                 """SELECT uid, data FROM marks WHERE data IS NOT NULL
@@ -81,31 +87,30 @@ class Jobs:
             return Job(row[0], row[1], dict(files))
 
     def is_reported(self, segment: tuple[str, int] | None) -> bool:
+        """Whether this segment of a SEG has had its report."""
         with self._transaction() as database:
             query = "SELECT 1 FROM reported WHERE segmentation = ? AND segment = ?"
             return bool(segment and database.execute(query, segment).fetchone())
 
     def finish(self, job: Job, segments: Iterable[tuple[str, int]]) -> None:
-        """Only UIDs remain, so that the same mark makes no second report."""
+        """Mark a job as done. Only UIDs remain, so that the same mark makes no second report."""
         with self._transaction() as database:
             done = "UPDATE marks SET state = 'done', data = NULL, error = NULL WHERE uid = ?"
             database.executemany(done, [(uid,) for uid in job.files])
             database.executemany("INSERT OR IGNORE INTO reported VALUES (?, ?)", segments)
 
     def fail(self, job: Job, error: str, retry_in: float | None) -> None:
+        """Record a failure, and try again in `retry_in` seconds, or never if it is None."""
+        state, due = "waiting" if retry_in else "failed", time.time() + (retry_in or 0)
         with self._transaction() as database:
             database.execute(
-                "UPDATE marks SET state = ?, due = ?, attempts = attempts + 1, error = ? WHERE "
-                "uid = ?",
-                (
-                    "waiting" if retry_in else "failed",
-                    time.time() + (retry_in or 0),
-                    error,
-                    job.uid,
-                ),
+                """UPDATE marks SET state = ?, due = ?, attempts = attempts + 1, error = ?
+                WHERE uid = ?""",
+                (state, due, error, job.uid),
             )
 
     def retry_failed(self) -> int:
+        """Queue the failed jobs again, and return how many there were."""
         with self._transaction() as database:
             again = (
                 "UPDATE marks SET state = 'waiting', due = 0, attempts = 0 WHERE state = 'failed'"
@@ -113,6 +118,7 @@ class Jobs:
             return database.execute(again).rowcount
 
     def unfinished(self) -> list[tuple[str, str, int, str | None]]:
+        """The UID, state, attempts and last error of each waiting or failed job."""
         with self._transaction() as database:
             return database.execute(
                 f"SELECT uid, state, attempts, error FROM marks WHERE {_IS_JOB} ORDER BY due"

@@ -31,6 +31,7 @@ _POLL_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 3600
 
 
 def run(config: NodeConfig) -> None:
+    """Listen for marks and work through their jobs, until SIGTERM."""
     logging.config.dictConfig(LOG_CONFIG)
     logging.captureWarnings(True)
     stop = threading.Event()
@@ -50,6 +51,7 @@ def run(config: NodeConfig) -> None:
 
 
 def list_jobs(config: NodeConfig) -> None:
+    """Print the waiting and the failed jobs."""
     rows = [
         [uid, state, str(tries), error or ""]
         for uid, state, tries, error in Jobs(config.data_dir).unfinished()
@@ -58,6 +60,7 @@ def list_jobs(config: NodeConfig) -> None:
 
 
 def retry_failed(config: NodeConfig) -> None:
+    """Queue the failed jobs again, and print how many."""
     print(f"Queued {Jobs(config.data_dir).retry_failed()} jobs again.")
 
 
@@ -84,11 +87,9 @@ class _Node:
             self.jobs.finish(job, [mark.segment for mark in marks.marks if mark.segment])
             log("job done", lesions=len(marks.marks))
         except Exception as error:
-            known = (
-                error
-                if isinstance(error, MvcnetError)
-                else refusal(Code.INTERNAL_ERROR, type(error).__name__)
-            )
+            known = refusal(Code.INTERNAL_ERROR, type(error).__name__)
+            if isinstance(error, MvcnetError):
+                known = error
             wait = min(config.retry_seconds * 2 ** min(job.attempts, 20), _LONGEST_WAIT_SECONDS)
             is_last = job.attempts + 1 >= config.attempts
             self.jobs.fail(job, f"{known.detail} [{known.code}]", None if is_last else wait)
@@ -101,12 +102,10 @@ class _Node:
         if missing:
             header = _header(job)
             series_of = _segmentation_series(header)
-            for number, series_uid in enumerate(
-                {series_of[uid] for uid in missing if uid in series_of}
-            ):
-                self.dimse.retrieve(
-                    header.StudyInstanceUID, series_uid, folder / "marks" / str(number)
-                )
+            series_uids = {series_of[uid] for uid in missing if uid in series_of}
+            for number, series_uid in enumerate(series_uids):
+                target = folder / "marks" / str(number)
+                self.dimse.retrieve(header.StudyInstanceUID, series_uid, target)
             fetched = [
                 path
                 for path in folder.rglob("*.dcm")

@@ -37,16 +37,22 @@ class _Table(BaseModel):
 
 
 class Caller(_Table):
+    """An application that may send marks."""
+
     ae_title: Title
     host: str
 
 
 class Peer(Caller):
+    """The PACS, which the node also calls."""
+
     port: Port
     retrieve: Literal["get", "move"] = "get"
 
 
 class NodeConfig(_Table):
+    """The node's settings."""
+
     pacs: Peer
     callers: tuple[Caller, ...] = ()  # beside the PACS
     ae_title: Title = "MVCNET"
@@ -62,7 +68,10 @@ class NodeConfig(_Table):
     timeout_seconds: PositiveFloat = 60
 
     def is_triggered_by(self, mark: Mark) -> bool:
-        """A trigger is a code, or whole words of a name: 'nodule' matches 'Nodule_2'."""
+        """Whether a mark is one that the node answers.
+
+        A trigger is a code, or whole words of a name: 'nodule' matches 'Nodule_2'.
+        """
         texts = [f" {_words(text)} " for text in (mark.name, *mark.terms)]
         return any(f" {_words(trigger)} " in text for trigger in self.triggers for text in texts)
 
@@ -72,6 +81,7 @@ def _words(text: str) -> str:
 
 
 def read_config(path: Path) -> NodeConfig:
+    """Read and check the node's TOML file."""
     try:
         config = NodeConfig.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except ValidationError as error:

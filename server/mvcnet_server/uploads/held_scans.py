@@ -28,7 +28,7 @@ _MOST_OPEN = 8
 
 
 class HeldScans:
-    """The least recently used scans make room for new ones."""
+    """The uploads that are held. The least recently used make room for new ones."""
 
     def __init__(self, root: Path, settings: Settings, policy: Policy) -> None:
         root.mkdir(exist_ok=True)
@@ -39,7 +39,8 @@ class HeldScans:
     @contextmanager
     def receiving(self) -> Iterator[IO[bytes]]:
         """A spool to upload into, which is gone again unless `keep` accepts it."""
-        (folder := self._root / secrets.token_hex(16)).mkdir()
+        folder = self._root / secrets.token_hex(16)
+        folder.mkdir()
         try:
             with (folder / _SPOOL).open("w+b") as spool:
                 yield spool
@@ -48,6 +49,7 @@ class HeldScans:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def keep(self, spool: IO[bytes], extents: Sequence[Extent]) -> HeldScan:
+        """Hold a finished upload, if it has a scan in it."""
         folder = Path(spool.name).parent
         series = list_series([extent.in_spool(spool) for extent in extents], self._policy)
         self.make_room(folder, 0)
@@ -57,7 +59,7 @@ class HeldScans:
         )
 
     def folder(self, scan_id: str) -> Path:
-        """Asking for a scan also renews it."""
+        """Find a held scan's folder, and renew the scan."""
         with suppress(FileNotFoundError):
             if re.fullmatch("[0-9a-f]{32}", scan_id):
                 os.utime(self._root / scan_id / _INDEX)
@@ -67,7 +69,7 @@ class HeldScans:
         )
 
     def files(self, scan_id: str) -> list[ScanFile]:
-        """The spool stays open for as long as anything refers to these files."""
+        """Open a held scan's files. The spool stays open as long as anything refers to them."""
         folder = self.folder(scan_id)
         extents = [Extent(*fields) for fields in json.loads((folder / _INDEX).read_text())]
         spool = open(os.open(folder / _SPOOL, os.O_RDONLY), "rb", closefd=False)  # noqa: SIM115
@@ -75,6 +77,7 @@ class HeldScans:
         return [extent.in_spool(spool) for extent in extents]
 
     def scan(self, scan_id: str, series_uid: str | None) -> Scan:
+        """Open one series of a held scan. The last few stay open."""
         folder, key = self.folder(scan_id), (scan_id, series_uid)
         with self._lock:
             scan = self._open.pop(key, None)
@@ -93,10 +96,12 @@ class HeldScans:
         return scan
 
     def delete(self, scan_id: str) -> None:
+        """Delete a held scan now."""
         shutil.rmtree(self.folder(scan_id), ignore_errors=True)
         self.expire()
 
     def expire(self) -> None:
+        """Delete the scans that nobody has used for too long, and forget all that are gone."""
         for used_at, folder in self._held():
             if time.time() - used_at > self._settings.held_scan_seconds:
                 shutil.rmtree(folder, ignore_errors=True)

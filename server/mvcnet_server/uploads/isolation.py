@@ -80,12 +80,15 @@ class IsolatedRunner:
 
     def _take(self) -> _Worker:
         with contextlib.suppress(queue.Empty):
-            while (worker := self._idle.get_nowait()).process.poll() is not None:
+            while True:
+                worker = self._idle.get_nowait()
+                if worker.process.poll() is None:
+                    return worker
                 worker.stop()
-            return worker
         return _Worker(self._memory_bytes)
 
     def close(self) -> None:
+        """Finish the running jobs, and stop the workers."""
         self._threads.shutdown()
         while not self._idle.empty():
             self._idle.get().stop()

@@ -22,9 +22,13 @@ def locked(folder: Path, wait: bool = True) -> Iterator[None]:
 
 @contextmanager
 def scratch_folder(data_dir: Path) -> Iterator[Path]:
-    """Gateways may share a data folder: a scratch folder is stale only if nobody holds it."""
+    """Make a folder that lasts as long as the block, and remove stale ones.
+
+    Gateways may share a data folder: a scratch folder is stale only if nobody holds it.
+    """
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (root := data_dir / "scratch").mkdir(mode=0o700, exist_ok=True)
+    root = data_dir / "scratch"
+    root.mkdir(mode=0o700, exist_ok=True)
     with ExitStack() as cleanup:
         with locked(root):
             for other in root.iterdir():

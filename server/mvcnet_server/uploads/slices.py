@@ -41,6 +41,7 @@ class ScanGeometry(BaseModel):
 
 
 def geometry_of(scan: Scan) -> ScanGeometry:
+    """Choose the lattice on which the viewer shows a scan."""
     grid = scan.grid
     low, high = grid.bounds_lps_mm()
     steps = np.vstack([grid.pixel_steps_lps_mm, grid.normal * grid.spacing_mm[2]])
@@ -58,7 +59,7 @@ def geometry_of(scan: Scan) -> ScanGeometry:
 def cut_slice(
     held: HeldScans, scan_id: str, series_uid: str | None, plane: Plane, position_mm: float
 ) -> Array:
-    """int16 HU, rows x columns, in the directions of the view of the same name."""
+    """Cut one slice as int16 HU, rows x columns, in the directions of the view of that name."""
     scan = held.scan(scan_id, series_uid)
     geometry = geometry_of(scan)
     across, down = PLANES[plane]
@@ -87,10 +88,7 @@ def _decoded(held: HeldScans, scan_id: str, scan: Scan) -> Array:
             step = max(1, _VOXELS_AT_ONCE // (rows * columns))
             with replacing(path) as partial, partial.open("wb") as file:
                 for start in range(0, slices, step):
-                    box = Box(
-                        slice(start, min(start + step, slices)), slice(0, rows), slice(0, columns)
-                    )
-                    file.write(
-                        np.clip(scan.read([box])[0], AIR_HU, _DENSEST_HU).astype(np.int16).data
-                    )
+                    some = slice(start, min(start + step, slices))
+                    (voxels_hu,) = scan.read([Box(some, slice(0, rows), slice(0, columns))])
+                    file.write(np.clip(voxels_hu, AIR_HU, _DENSEST_HU).astype(np.int16).data)
     return np.asarray(np.memmap(path, np.int16, "r", shape=shape))

@@ -18,6 +18,7 @@ class Extent:
     size: int
 
     def in_spool(self, spool: IO[bytes]) -> ScanFile:
+        """The file, read from its place in the spool."""
         return ScanFile(self.name, self.size, partial(_open, spool, self))
 
 
@@ -39,13 +40,16 @@ class _Window(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (target := offset + (0, self._at, self._extent.size)[whence]) < 0:
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: self._extent.size}
+        target = starts[whence] + offset
+        if target < 0:
             raise OSError("seek before the start of the file")
         self._at = target
         return target
 
     def readinto(self, buffer: Any) -> int:
-        if (left := self._extent.size - self._at) <= 0:
+        left = self._extent.size - self._at
+        if left <= 0:
             return 0
         view = memoryview(buffer)[:left]
         count = os.preadv(self._spool.fileno(), [view], self._extent.start + self._at)

@@ -12,6 +12,8 @@ Extras = TypeVar("Extras", bound=Input)
 
 
 class ScanChoice(Input):
+    """The fields that go with the scan as a whole."""
+
     series_uid: Text | None = Field(default=None, description="Which series, of several")
     scan_id: Text | None = Field(default=None, description="Instead of files: a held scan")
     diameter_mm: Diameter | None = Field(default=None, description="The longest diameter")

@@ -19,6 +19,7 @@ _CHANGING_NOTHING = re.compile(r"/v1/(diagnose|scans(/[^/]+)?|pacs/[^/]+/diagnos
 
 
 def check_access(scope: Scope, settings: Settings) -> None:
+    """Refuse a request whose host, origin or key is not accepted."""
     path, headers = scope["path"], Headers(scope=scope)
     if path in PROBES:
         return
@@ -53,6 +54,7 @@ def check_access(scope: Scope, settings: Settings) -> None:
 
 
 def check_may_write(scope: Scope) -> None:
+    """Refuse a request that came with a read-only key."""
     if not scope["may_write"]:
         raise refusal(
             Code.READ_ONLY_KEY, "This key can only read and diagnose. Use a read-write key."

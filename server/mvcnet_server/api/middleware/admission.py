@@ -15,6 +15,8 @@ _UPLOAD_PATHS = ("/v1/diagnose", "/v1/lesions", "/v1/scans")
 
 
 class Admission:
+    """The middleware that refuses a request before its route runs."""
+
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app, self._settings, self._active = app, settings, 0
 
@@ -59,7 +61,8 @@ class Admission:
                     Code.UPLOAD_TOO_SLOW, "The upload stalled or crawled. Send it again."
                 ) from None
             size = len(message.get("body", b""))
-            check_size(received := received + size)
+            received += size
+            check_size(received)
             earned = size / settings.min_upload_bytes_per_second - (clock() - started)
             allowance = min(allowance + earned, settings.idle_timeout_seconds)
             return message

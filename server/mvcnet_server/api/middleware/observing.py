@@ -17,13 +17,16 @@ _HEADERS = [
 
 
 class Observing:
+    """The outermost middleware, which sees refusals too."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        request_id.set(identifier := secrets.token_hex(8))
+        identifier = secrets.token_hex(8)
+        request_id.set(identifier)
         started, status = time.perf_counter(), 0
 
         async def marked(message: Message) -> None:
@@ -43,12 +46,6 @@ class Observing:
         REQUESTS.labels(route, status, code).inc()
         if route not in PROBES:
             milliseconds = round(1000 * (time.perf_counter() - started), 1)
-            log(
-                "request",
-                method=scope["method"],
-                route=route,
-                status=status,
-                code=code,
-                ms=milliseconds,
-            )
+            method = scope["method"]
+            log("request", method=method, route=route, status=status, code=code, ms=milliseconds)
         return None

@@ -18,12 +18,13 @@ from mvcnet_server.uploads.submission import Extras, Submission
 
 
 def service_of(request: Request) -> Service:
+    """The service of the worker that took this request."""
     service: Service = request.state.service
     return service
 
 
 def json_reply(model: BaseModel, status: int = 200) -> Response:
-    """FastAPI would validate the reply a second time."""
+    """Answer with a model as JSON, which FastAPI would validate a second time."""
     return Response(model.model_dump_json(), status, media_type="application/json")
 
 
@@ -31,6 +32,7 @@ def json_reply(model: BaseModel, status: int = 200) -> Response:
 async def lesion_form(
     request: Request, extras: type[Extras], side_mm: CubeSide
 ) -> AsyncIterator[Submission[Extras]]:
+    """Receive a form that names lesions. Its files last until the block ends."""
     policy = service_of(request).policy
 
     def sieve_for(fields: Fields) -> Sieve | None:
@@ -47,6 +49,6 @@ async def lesion_form(
         )
 
 
-def binary(media_type: str) -> dict[str, Any]:
+def non_json_reply(media_type: str) -> dict[str, Any]:
     """The arguments that describe a route whose reply is not JSON."""
     return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}

@@ -26,7 +26,7 @@ async def diagnose(request: Request) -> Response:
 
 @router.post("/v1/pacs/{name}/diagnose", response_model=Diagnosis)
 def diagnose_in_pacs(request: Request, name: str, body: PacsRequest) -> Response:
-    """The same, fetching only the instances that the lesions touch from a PACS in the settings."""
+    """Diagnose a series in a PACS, fetching only the instances that the lesions touch."""
     from mvcnet_server.pacs.diagnosis import diagnose_in_pacs
 
     if body.store_report:

@@ -10,7 +10,7 @@ from mvcnet.reports.preview import lesion_picture, png
 from mvcnet.schema import Labelling, Lesion, StoredLesion, StoredLesions, Text
 from mvcnet.tables import stored_side_mm
 from mvcnet_server.api.forms import describe_form
-from mvcnet_server.api.routes.context import binary, json_reply, lesion_form, service_of
+from mvcnet_server.api.routes.context import json_reply, lesion_form, non_json_reply, service_of
 from mvcnet_server.uploads.submission import ScanChoice
 
 router = APIRouter(prefix="/v1/lesions", tags=["library"])
@@ -24,7 +24,7 @@ LesionId = Annotated[Text, Path()]
     openapi_extra=describe_form(Lesion, ScanChoice, Labelling),
 )
 async def add_lesions(request: Request) -> Response:
-    """Adding a lesion again makes no second one; it takes the fields that are given."""
+    """Add lesions to the library. One that is there already takes the fields that are given."""
     service = service_of(request)
     async with lesion_form(request, Labelling, stored_side_mm) as form:
         added = await run_sync(service.add_lesions, form)
@@ -38,31 +38,36 @@ def list_lesions(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     label: Text | None = None,
 ) -> StoredLesions:
+    """List a page of the library, oldest first."""
     return service_of(request).library.store.page(after, limit, label)
 
 
 @router.get("/{id}")
 def get_lesion(request: Request, id: LesionId) -> StoredLesion:
+    """Show what the library says of one lesion."""
     return service_of(request).library.store.get(id)
 
 
 @router.patch("/{id}")
 def relabel_lesion(request: Request, id: LesionId, labelling: Labelling) -> StoredLesion:
+    """Change a lesion's label, patient key or metadata."""
     return service_of(request).library.relabel(id, labelling)
 
 
 @router.delete("/{id}", status_code=204)
 def erase_lesion(request: Request, id: LesionId) -> None:
+    """Erase a lesion, with its voxels and vectors."""
     service_of(request).library.erase(id)
 
 
-@router.get("/{id}/views.png", **binary("image/png"))
+@router.get("/{id}/views.png", **non_json_reply("image/png"))
 def lesion_views(request: Request, id: LesionId) -> Response:
+    """Draw a stored lesion's nine views."""
     region = Region.from_bytes(service_of(request).library.store.region_bytes(id))
     return Response(png(lesion_picture(region)), media_type="image/png")
 
 
-@router.get("/{id}/region", **binary("application/octet-stream"))
+@router.get("/{id}/region", **non_json_reply("application/octet-stream"))
 def lesion_region(request: Request, id: LesionId) -> Response:
     """The stored voxels, in the format that the `regions` field takes."""
     data = service_of(request).library.store.region_bytes(id)

@@ -9,7 +9,7 @@ from mvcnet.errors import Code, refusal
 from mvcnet.schema import Coordinate, HeldScan, Text
 from mvcnet_server.api.forms import describe_form
 from mvcnet_server.api.multipart_body import receive
-from mvcnet_server.api.routes.context import binary, service_of
+from mvcnet_server.api.routes.context import non_json_reply, service_of
 from mvcnet_server.uploads.slices import Plane, ScanGeometry, cut_slice, geometry_of
 
 router = APIRouter(prefix="/v1", tags=["held scans"])
@@ -30,15 +30,17 @@ async def hold_scan(request: Request) -> HeldScan:
 
 @router.delete("/scans/{id}", status_code=204)
 def release_scan(request: Request, id: str) -> None:
+    """Delete a held scan before it expires."""
     service_of(request).held.delete(id)
 
 
 @router.get("/scans/{id}/geometry")
 def scan_geometry(request: Request, id: str, series_uid: Text | None = None) -> ScanGeometry:
+    """Say where a held scan lies, and how large its slices are."""
     return geometry_of(service_of(request).held.scan(id, series_uid))
 
 
-@router.get("/scans/{id}/slice", **binary("application/octet-stream"))
+@router.get("/scans/{id}/slice", **non_json_reply("application/octet-stream"))
 def scan_slice(
     request: Request,
     id: str,
@@ -46,12 +48,12 @@ def scan_slice(
     position_mm: Annotated[Coordinate, Query(description="The plane's z, y or x, in LPS")],
     series_uid: Text | None = None,
 ) -> Response:
-    """HU as little-endian int16, row by row, at the size that the scan's geometry gives."""
+    """Cut one slice: HU as little-endian int16, row by row, at the geometry's size."""
     pixels = cut_slice(service_of(request).held, id, series_uid, plane, position_mm)
     return Response(pixels.tobytes(), media_type="application/octet-stream")
 
 
-@router.get("/sample.zip", **binary("application/zip"))
+@router.get("/sample.zip", **non_json_reply("application/zip"))
 def sample_scan() -> Response:
     """A synthetic chest series. X-Lesion is one of its nodules, as JSON."""
     from mvcnet_server.demo.synthetic import NODULES, chest_zip

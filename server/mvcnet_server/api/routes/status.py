@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from mvcnet.model import ServedModel
-from mvcnet_server.api.routes.context import binary, service_of
+from mvcnet_server.api.routes.context import non_json_reply, service_of
 
 router = APIRouter(tags=["status"])
 _NO_KEY: dict[str, object] = {"security": []}
@@ -16,27 +16,31 @@ _NO_KEY: dict[str, object] = {"security": []}
 
 @router.get("/v1/model")
 async def get_model(request: Request) -> ServedModel:
+    """Describe the served model, and what runs where."""
     return service_of(request).served_model()
 
 
 @router.get("/healthz", openapi_extra=_NO_KEY)
 async def health() -> dict[str, str]:
+    """Say that the process is alive."""
     return {"status": "alive"}
 
 
 @router.get("/readyz", openapi_extra=_NO_KEY)
 async def readiness(request: Request) -> dict[str, str]:
-    """503 while Triton or the database cannot be reached."""
+    """Say whether requests can be served: 503 while Triton or the database is away."""
     # asyncio's threads are not the ones that busy requests wait for.
     await asyncio.to_thread(service_of(request).check_ready)
     return {"status": "ready"}
 
 
-@router.get("/metrics", **binary("text/plain"))
+@router.get("/metrics", **non_json_reply("text/plain"))
 async def metrics() -> Response:
+    """Give the metrics of all workers, for Prometheus."""
     registry = prometheus_client.REGISTRY
     if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-        MultiProcessCollector(registry := prometheus_client.CollectorRegistry())  # type: ignore[no-untyped-call]
+        registry = prometheus_client.CollectorRegistry()
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     return Response(
         prometheus_client.generate_latest(registry),
         media_type=prometheus_client.CONTENT_TYPE_LATEST,
