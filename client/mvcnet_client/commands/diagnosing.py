@@ -103,9 +103,8 @@ def _diagnose(args: Namespace) -> None:
     from mvcnet.pipeline import diagnose
     from mvcnet.schema import Options
 
-    targets = lesions_given(args, args.annotations) or read_marks(
-        args.annotations, args.diameter_mm
-    )
+    lesions = lesions_given(args, args.annotations)
+    targets = lesions or read_marks(args.annotations, args.diameter_mm)
     options = Options(**_options(args))
     with _open_examiner(args) as examiner:
         outcome = diagnose(examiner, args.scan, targets, options, args.series_uid)
@@ -113,14 +112,11 @@ def _diagnose(args: Namespace) -> None:
 
 
 def _diagnose_in_pacs(args: Namespace) -> None:
-    request = given(
-        args, "study_uid", "series_uid", "annotation_uid", "diameter_mm", "store_report"
-    )
+    names = "study_uid", "series_uid", "annotation_uid", "diameter_mm", "store_report"
+    request = given(args, *names) | _options(args)
     lesions = lesions_given(args, args.annotation_uid)
     with connect(args) as client:
-        _show(
-            client.diagnose_in_pacs(args.name, lesions=lesions, **request, **_options(args)), args
-        )
+        _show(client.diagnose_in_pacs(args.name, lesions=lesions, **request), args)
 
 
 def _batch(args: Namespace) -> int:

@@ -30,10 +30,8 @@ _UTF8 = "ISO_IR 192"
 _SERIES_NUMBER = 9900
 _NODULE, _LESION = Concept("27925004", "SCT", "Nodule"), Concept("52988006", "SCT", "Lesion")
 _LUNG = Concept("39607008", "SCT", "Lung")
-_DIAMETER, _PROBABILITY = (
-    Concept("81827009", "SCT", "Diameter"),
-    Concept("122157", "DCM", "Probability"),
-)
+_DIAMETER = Concept("81827009", "SCT", "Diameter")
+_PROBABILITY = Concept("122157", "DCM", "Probability")
 _COMMENT = Concept("121106", "DCM", "Comment")
 _MILLIMETRE, _NO_UNITS = Concept("mm", "UCUM", "millimeter"), Concept("1", "UCUM", "no units")
 _CT = Concept("25045-6", "LN", "CT unspecified body region")
@@ -42,6 +40,7 @@ _MAY_BE_EMPTY = (
     "PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate",
     "StudyTime", "AccessionNumber", "ReferringPhysicianName",
 )  # fmt: skip
+_MALFORMED = AttributeError, TypeError, ValueError, BytesLengthException, NotImplementedError
 _NEEDED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 
 
@@ -76,13 +75,7 @@ def build_reports(
         for number, parts in enumerate(zip(diagnosis.lesions, regions, sources, strict=True), 1):
             reports.append(_written("key_image", _key_image(*parts, manifest, number, seed)))
         return reports
-    except (
-        AttributeError,
-        TypeError,
-        ValueError,
-        BytesLengthException,
-        NotImplementedError,
-    ) as error:
+    except _MALFORMED as error:
         raise refusal(
             Code.REPORT_NEEDS_DICOM,
             "The scan's patient or study tags are malformed, so no report can be filed under them.",
