@@ -17,7 +17,6 @@ SECTIONS = (
     "pacs",
     "triton",
     "library",
-    "training",
 )
 
 

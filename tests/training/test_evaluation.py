@@ -8,7 +8,8 @@ from sklearn import metrics as reference
 from mvcnet.model import read_manifest, shipped_repository
 from mvcnet_training.data.examples import classes_of, load_examples
 from mvcnet_training.evaluation import scoring as evaluation
-from mvcnet_training.evaluation.cross_validation import Cohort, run_ruler
+from mvcnet_training.evaluation.baselines import SIMPLE_BASELINES
+from mvcnet_training.evaluation.cross_validation import Cohort, run_baseline
 from mvcnet_training.evaluation.metrics import measure, summarise
 from tests.support.checks import refused
 
@@ -93,6 +94,19 @@ def test_no_step_sees_the_patients_that_it_is_scored_on(cli, phantom_table, tmp_
     )
 
 
+def test_the_simple_baselines_never_see_the_scored_folds_labels(phantom_table):
+    examples = load_examples(phantom_table, lambda _: 10)
+    examples = [replace(e, fold=int(e.patient[1:]) % 5) for e in examples]
+    relabelled = [replace(e, label="rod") if e.fold == 3 else e for e in examples]
+    for name in SIMPLE_BASELINES:
+        true, other = (
+            run_baseline(Cohort(table, classes_of(examples)), name).probabilities
+            for table in (examples, relabelled)
+        )
+        is_same = (true == other).all(axis=1)
+        assert is_same.tolist() == [example.fold == 3 for example in examples]
+
+
 def test_a_patient_in_two_folds_is_refused(phantom_table):
     examples = [
         replace(e, fold=n % 5) for n, e in enumerate(load_examples(phantom_table, lambda _: 10))
@@ -120,7 +134,9 @@ def test_the_manifests_baseline_is_what_the_real_folds_give(real_data):
     examples = load_examples(real_data / "lidc-cubes/nodules.csv", lambda _: 6)
     cohort = Cohort(examples, classes_of(examples))
     labelled = cohort.truth >= 0
-    auc = measure(cohort.truth[labelled], run_ruler(cohort, "diameter").probabilities[labelled])[0]
+    auc = measure(cohort.truth[labelled], run_baseline(cohort, "diameter").probabilities[labelled])[
+        0
+    ]
     stated = read_manifest(shipped_repository()).figures
     assert (stated["lesions"], stated["methods"]["diameter"]["auc"]["value"]) == (
         labelled.sum(),

@@ -10,6 +10,7 @@ import pytest
 import SimpleITK as sitk
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader
 
 from mvcnet.geometry import ViewSpec, cut_views
 from mvcnet.pipeline import cut_lesions
@@ -17,17 +18,19 @@ from mvcnet_server.demo.process import free_port
 from mvcnet_training.data.augmentation import thickened
 from mvcnet_training.data.examples import (
     Example,
+    classes_of,
     limited_to_cubes,
     load_examples,
     room_for,
     with_label_fraction,
 )
-from mvcnet_training.fitting import loop
+from mvcnet_training.evaluation.cross_validation import Cohort
+from mvcnet_training.fitting import loop, ranks, stage
 from mvcnet_training.fitting.batches import Batches, targets_of
-from mvcnet_training.fitting.gate import lesion_scores
-from mvcnet_training.fitting.stages import draw_up, train
+from mvcnet_training.fitting.classifier import blueprint_for, train
+from mvcnet_training.fitting.gate import GateData, lesion_scores
 from mvcnet_training.networks.checkpoint import load_checkpoint
-from mvcnet_training.networks.classifier import Blueprint
+from mvcnet_training.networks.classifier import Blueprint, MVCNet
 from mvcnet_training.networks.gate import MIN_LESION_SCORE
 from mvcnet_training.networks.predict import predict
 from mvcnet_training.recipes.recipe import Augmentation, load_recipe
@@ -49,12 +52,17 @@ def weights(network):
     return torch.cat([value.flatten().float() for value in network.state_dict().values()])
 
 
+def accuracy(network, examples):
+    called = predict(network, [example.region for example in examples]).probabilities.argmax(axis=1)
+    return np.mean(np.array(network.blueprint.classes)[called] == [e.label for e in examples])
+
+
 def test_a_run_is_seeded_and_resumes_exactly_after_a_kill(recipe, examples, tmp_path, monkeypatch):
     stages = recipe.stages[0], recipe.stages[1].model_copy(update={"optimizer": "adamw"})
-    blueprint = draw_up(recipe.model_copy(update={"stages": stages}), examples)
+    blueprint = blueprint_for(recipe.model_copy(update={"stages": stages}), examples)
     whole = weights(train(blueprint, examples, tmp_path / "whole"))
     assert not torch.equal(whole, weights(train(blueprint, examples, tmp_path / "whole", seed=1)))
-    steps, rate = [], loop.learning_rate
+    steps, rate = [], stage.learning_rate
 
     def dying(*arguments):
         steps.append(arguments[1])
@@ -63,7 +71,7 @@ def test_a_run_is_seeded_and_resumes_exactly_after_a_kill(recipe, examples, tmp_
         return rate(*arguments)
 
     monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr(loop, "learning_rate", dying)
+    monkeypatch.setattr(stage, "learning_rate", dying)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             train(blueprint, examples, tmp_path / "killed")
@@ -79,16 +87,16 @@ def test_a_batch_does_not_depend_on_the_batches_before_it(recipe, examples, chan
         update={"augmentation": Augmentation(), "views_per_step": None}
     )
     used, fresh = (
-        Batches(examples, draw_up(recipe, examples), plain.model_copy(update=change), [0])
+        Batches(examples, blueprint_for(recipe, examples), plain.model_copy(update=change), [0])
         for _ in range(2)
     )
     for step in range(used.per_epoch):
         used[step]
-    assert np.array_equal(used[used.per_epoch].views_hu, fresh[used.per_epoch].views_hu)
+    assert np.array_equal(used[used.per_epoch].inputs, fresh[used.per_epoch].inputs)
 
 
 def test_other_labels_share_the_pretraining_and_nothing_later(recipe, examples, tmp_path):
-    blueprint = draw_up(recipe, examples)
+    blueprint = blueprint_for(recipe, examples)
     networks = [
         train(blueprint, e, tmp_path) for e in (examples, with_label_fraction(examples, 0.5, 0))
     ]
@@ -107,19 +115,25 @@ def test_two_ranks_train_the_model_that_one_does(phantom_table, tmp_path):
         text.replace("batch_size = 10", "batch_size = 13")
     )
     launcher = [
+        "-m",
         "torch.distributed.run",
         "--nproc-per-node=2",
         "--master-addr=127.0.0.1",
         f"--master-port={free_port()}",
-        "-m",
     ]
+    # On a CPU each rank has its own batch statistics, so they are kept out of the comparison.
+    (script := tmp_path / "train.py").write_text(
+        "import sys, torch, mvcnet.cli\n"
+        "normalise = torch.nn.functional.batch_norm\n"
+        "torch.nn.functional.batch_norm = lambda *given: normalise(*given[:5], False, *given[6:])\n"
+        "sys.exit(mvcnet.cli.main())\n"
+    )
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     for name, before in (("one", []), ("two", launcher)):
         command = [
             sys.executable,
-            "-m",
             *before,
-            "mvcnet",
+            script,
             "train",
             phantom_table,
             "--recipe",
@@ -133,6 +147,65 @@ def test_two_ranks_train_the_model_that_one_does(phantom_table, tmp_path):
     )
     assert one["head.weight"].abs().max() > 1e-3
     torch.testing.assert_close(one, two, atol=1e-4, rtol=1e-3)
+
+
+def test_a_loaders_worker_cuts_its_own_ranks_share(recipe, examples, monkeypatch):
+    monkeypatch.setattr(ranks, "rank", lambda: 1)
+    monkeypatch.setattr(ranks, "count", lambda: 2)
+    batches = Batches(examples, blueprint_for(recipe, examples), recipe.stages[0], [0])
+    loader = DataLoader(batches, None, sampler=[0], num_workers=1, multiprocessing_context="spawn")
+    (batch,) = loader
+    expected = [examples[member].region.diameter_mm for member in batch.members[1::2]]
+    assert len(batch.members) == 10 and batch.diameters_mm.tolist() == expected
+
+
+def test_sgd_trains_an_encoder_whose_first_turn_comes_late(recipe, examples, tmp_path):
+    network = MVCNet(blueprint_for(recipe, examples))
+    before = [encoder.layers[0].weight.clone() for encoder in network.encoders]
+    some_views = recipe.stages[0].model_copy(update={"views_per_step": 2})
+    stage.run_stage(network, examples, some_views, [0], tmp_path / "state")
+    for encoder, weight in zip(network.encoders, before, strict=True):
+        assert not torch.equal(encoder.layers[0].weight, weight)
+
+
+def test_a_tied_stage_leaves_every_view_with_the_first_ones_weights(recipe, examples, tmp_path):
+    tied = tuple(s.model_copy(update={"encoders": "tied"}) for s in recipe.stages)
+    blueprint = blueprint_for(recipe.model_copy(update={"stages": tied}), examples)
+    network = train(blueprint, examples, tmp_path)
+    for encoder, block in zip(network.encoders, network.head.weight, strict=True):
+        assert torch.equal(weights(encoder), weights(network.encoders[0]))
+        assert torch.equal(block, network.head.weight[0])
+    assert accuracy(network, examples) > 0.7
+
+
+def test_calibration_sharpens_timid_scores_and_changes_no_label(recipe, examples, tmp_path):
+    timid = recipe.stages[1].model_copy(update={"learning_rate": 0.004})
+    found = []
+    for calibrate in (False, True):
+        variant = recipe.model_copy(update={"stages": (timid,), "calibrate": calibrate})
+        network = train(blueprint_for(variant, examples), examples, tmp_path)
+        found.append(predict(network, [example.region for example in examples]).probabilities)
+    assert np.array_equal(*(probabilities.argmax(axis=1) for probabilities in found))
+    before, after = (abs(p.max(axis=1).mean() - accuracy(network, examples)) for p in found)
+    assert after < before / 2
+
+
+def test_the_small_recipe_learns_the_phantoms(cli, phantom_table, tmp_path):
+    cli("train", phantom_table, "--recipe", "small", "--views", 3, "-o", tmp_path)
+    network = load_checkpoint(tmp_path).network
+    assert accuracy(network, load_examples(phantom_table, lambda _: 40)) > 0.9
+
+
+def test_the_finetune_recipe_moves_the_head_and_then_the_encoders(
+    cli, phantom_table, four_class_model, examples, tmp_path
+):
+    (table := tmp_path / "a.csv").write_text(phantom_table.read_text().replace("rod", "vessel"))
+    cli("train", table, "--scans", phantom_table.parent, "--init", four_class_model, "-o", tmp_path)
+    tuned, initial = (load_checkpoint(path).network for path in (tmp_path, four_class_model))
+    assert tuned.blueprint.recipe.name == "mvcnet-site"
+    assert not torch.equal(weights(tuned.encoders), weights(initial.encoders))
+    renamed = [replace(e, label=e.label.replace("rod", "vessel")) for e in examples]
+    assert accuracy(tuned, renamed) > 0.9
 
 
 def test_fine_tuning_the_shipped_model_to_new_classes(cli, phantom_table, tmp_path):
@@ -157,7 +230,9 @@ def test_fine_tuning_the_shipped_model_to_new_classes(cli, phantom_table, tmp_pa
     assert predict(tuned.network, fresh).probabilities.argmax(axis=1).tolist() == [0, 1, 2, 3]
 
 
-def test_a_background_gives_a_model_its_own_gate(cli, phantom_table, tmp_path):
+def test_a_background_gives_a_model_its_own_gate(
+    cli, phantom_table, examples, tmp_path, monkeypatch
+):
     body = phantoms.volume(phantoms.blob("solid", 10), size=50, spacing=2)
     sitk.WriteImage(sitk.ConstantPad(body, [4] * 3, [4] * 3, 40), tmp_path / "whole.mha")
     center = ",".join(map(str, phantoms.CENTER))
@@ -181,7 +256,16 @@ def test_a_background_gives_a_model_its_own_gate(cli, phantom_table, tmp_path):
     points = [region, replace(region, center_lps_mm=region.center_lps_mm + 25)]
     scores = lesion_scores(trained.gate, trained.network.blueprint.recipe.views, points)
     assert scores[0] > MIN_LESION_SCORE > scores[1]
+    fitted, fit = [], GateData.fit
+
+    def noting_patients(data, without_patients=()):
+        fitted.append(set(without_patients))
+        return fit(data, without_patients)
+
+    monkeypatch.setattr(GateData, "fit", noting_patients)
     cli("evaluate", *given, "--folds", 0, "--no-network-baselines")
+    cohort = Cohort(examples, classes_of(examples))
+    assert fitted == [{*cohort.patients[cohort.folds == 0], "a"}]
     shares = json.loads((tmp_path / "evaluation.json").read_text())["abstention"]
     assert shares["lesions"]["abstained"] < 0.2 and shares["random_in_body"]["abstained"] > 0.9
 

@@ -84,7 +84,7 @@ def _dataset(args: Namespace) -> None:
 def _load(args: Namespace) -> tuple["Recipe", list["Example"], "MVCNet | None"]:
     from mvcnet.errors import Code, refusal
     from mvcnet_training.data.examples import load_examples, room_for
-    from mvcnet_training.fitting.stages import numeric_columns
+    from mvcnet_training.fitting.classifier import numeric_columns
     from mvcnet_training.networks.checkpoint import load_checkpoint
     from mvcnet_training.recipes.recipe import load_recipe
 
@@ -104,8 +104,8 @@ def _train(args: Namespace) -> None:
     from mvcnet_training.data.examples import with_label_fraction
     from mvcnet_training.data.wrong_points import load_backgrounds
     from mvcnet_training.fitting import ranks
+    from mvcnet_training.fitting.classifier import blueprint_for, train
     from mvcnet_training.fitting.gate import GateData
-    from mvcnet_training.fitting.stages import draw_up, train
     from mvcnet_training.inspection import inspect_points
     from mvcnet_training.networks.checkpoint import CHECKPOINT_FILE, Checkpoint
 
@@ -114,7 +114,7 @@ def _train(args: Namespace) -> None:
     if args.label_fraction:
         recipe = recipe.fine_tuned()
         examples = with_label_fraction(examples, args.label_fraction, args.seed)
-    blueprint = draw_up(recipe, examples)
+    blueprint = blueprint_for(recipe, examples)
     with ranks.joined():
         if is_first := ranks.rank() == 0:
             print(inspect_points(examples, args.output), flush=True)

@@ -1,4 +1,4 @@
-"""What a network has to beat: a ruler, a ruler with HU, and the network without its pretraining."""
+"""What a network has to beat: the diameter, with and without HU, and itself without pretraining."""
 
 from collections.abc import Sequence
 
@@ -17,22 +17,24 @@ _LINEAR = Stage(
 
 
 def diameter(region: Region) -> list[float]:
+    """The one feature of the simplest baseline."""
     return [np.log(region.diameter_mm)]
 
 
 def diameter_and_core_hu(region: Region) -> list[float]:
+    """The diameter, and the mean, maximum and deviation of HU in the central 5 mm."""
     core = region.sample(_CORE_OFFSETS_MM)
     return [*diameter(region), core.mean(), core.max(), core.std()]
 
 
-RULERS = {"diameter": diameter, "diameter and core HU": diameter_and_core_hu}
+SIMPLE_BASELINES = {"diameter": diameter, "diameter and core HU": diameter_and_core_hu}
 
 
-def ruler_predictions(
+def baseline_predictions(
     name: str, examples: Sequence[Example], truth: Array, training: Array, classes: int
 ) -> tuple[Array, Array]:
     """Probabilities from a logistic regression on the `training` rows, and its features."""
-    features = np.array([RULERS[name](example.region) for example in examples])
+    features = np.array([SIMPLE_BASELINES[name](example.region) for example in examples])
     rows = training & (truth >= 0)
     features = StandardScaler().fit(features[rows]).transform(features)
     regression = LogisticRegression().fit(features[rows], truth[rows])
@@ -42,6 +44,7 @@ def ruler_predictions(
 
 
 def network_baselines(recipe: Recipe) -> dict[str, Recipe]:
+    """The recipe with its encoders left at random, and with its pretraining left out."""
     supervised = tuple(s for s in recipe.fine_tuned().stages if s.objective == "supervised")
     blind = recipe.architecture.model_copy(update={"uses_diameter": False})
     return {

@@ -12,7 +12,7 @@ from mvcnet.geometry import Array, Region
 from mvcnet_training.data.augmentation import thickened
 from mvcnet_training.data.examples import SPHERE_DIAMETER, Example
 from mvcnet_training.data.wrong_points import random_directions
-from mvcnet_training.evaluation.baselines import ruler_predictions
+from mvcnet_training.evaluation.baselines import baseline_predictions
 from mvcnet_training.networks.predict import Predictions
 
 FOLDS = 5
@@ -88,12 +88,12 @@ def _neighbour_shares(vectors: Array, truth: Array, test: Array) -> Array:
     return np.stack([same[:, :count].mean(axis=1) for count in NEIGHBOURS], axis=1)
 
 
-def run_ruler(cohort: Cohort, name: str, visible: Callable[[Array], Array] | None = None) -> Run:
+def run_baseline(cohort: Cohort, name: str, visible: Callable[[Array], Array] | None = None) -> Run:
     """`visible` narrows a fold's training rows to those whose labels may be used."""
     run, truth = _empty_run(cohort), cohort.truth
     for test in cohort.held_out():
         training = visible(~test) if visible else ~test
-        probabilities, features = ruler_predictions(
+        probabilities, features = baseline_predictions(
             name, cohort.examples, truth, training, len(cohort.classes)
         )
         run.probabilities[test] = probabilities[test]

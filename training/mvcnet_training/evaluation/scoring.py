@@ -15,18 +15,18 @@ from mvcnet.geometry import Array, Region, ViewSpec
 from mvcnet.model import EmbeddedEngine, read_manifest
 from mvcnet_training.data.examples import Example, with_label_fraction
 from mvcnet_training.data.wrong_points import Background
-from mvcnet_training.evaluation.baselines import RULERS, network_baselines
+from mvcnet_training.evaluation.baselines import SIMPLE_BASELINES, network_baselines
 from mvcnet_training.evaluation.cross_validation import (
     NEIGHBOURS,
     Cohort,
     Predictor,
     Run,
+    run_baseline,
     run_model,
-    run_ruler,
 )
 from mvcnet_training.evaluation.metrics import measure, rounded, summarise
+from mvcnet_training.fitting.classifier import blueprint_for, train
 from mvcnet_training.fitting.gate import GateData, lesion_scores
-from mvcnet_training.fitting.stages import draw_up, train
 from mvcnet_training.networks.classifier import MVCNet
 from mvcnet_training.networks.gate import MIN_LESION_SCORE
 from mvcnet_training.networks.predict import Predictions, predict
@@ -64,7 +64,9 @@ def evaluate_recipe(recipe: Recipe, cohort: Cohort, plan: Plan) -> Evaluation:
         main: bool = False,
     ) -> list[Run]:
         def fit(seed: int, training: list[Example]) -> Predictor:
-            blueprint = draw_up(variant, training).model_copy(update={"classes": cohort.classes})
+            blueprint = blueprint_for(variant, training).model_copy(
+                update={"classes": cohort.classes}
+            )
             visible = with_label_fraction(training, fraction, seed)
             initial = None if variant in baselines.values() else plan.initial
             return partial(predict, train(blueprint, visible, plan.work_dir, seed, initial))
@@ -78,7 +80,7 @@ def evaluate_recipe(recipe: Recipe, cohort: Cohort, plan: Plan) -> Evaluation:
         return visible
 
     baselines = network_baselines(recipe) if plan.network_baselines else {}
-    runs = {MODEL: runs_of(recipe, seeds=plan.seeds, main=True)} | _rulers(cohort)
+    runs = {MODEL: runs_of(recipe, seeds=plan.seeds, main=True)} | _simple_baselines(cohort)
     runs |= {name: runs_of(variant) for name, variant in baselines.items()}
     figures = {"recipe": recipe.name, "seeds": list(plan.seeds)} | _figures(
         cohort, runs, recipe.rating
@@ -87,22 +89,27 @@ def evaluate_recipe(recipe: Recipe, cohort: Cohort, plan: Plan) -> Evaluation:
         f"{fraction:g}": _brief(
             cohort,
             {MODEL: runs_of(recipe.fine_tuned(), fraction)}
-            | {n: [run_ruler(cohort, n, partial(visible_rows, fraction))] for n in RULERS},
+            | {
+                n: [run_baseline(cohort, n, partial(visible_rows, fraction))]
+                for n in SIMPLE_BASELINES
+            },
         )
         for fraction in plan.label_fractions
     }
     figures["view_counts"] = {
-        str(count): _brief(cohort, {MODEL: runs_of(recipe.with_views(count))} | _rulers(cohort))
+        str(count): _brief(
+            cohort, {MODEL: runs_of(recipe.with_views(count))} | _simple_baselines(cohort)
+        )
         for count in plan.view_counts
     }
     if plan.backgrounds:
-        spec = draw_up(recipe, cohort.examples).recipe.views
+        spec = blueprint_for(recipe, cohort.examples).recipe.views
         figures["abstention"] = _abstention(spec, cohort, plan.backgrounds, plan.seeds[0])
     return Evaluation(cohort, runs, figures)
 
 
 def evaluate_export(repository: Path, examples: Sequence[Example]) -> Evaluation:
-    """The model is scored as it is; the rulers are cross-validated on the table."""
+    """Score an exported model as it is, beside baselines that are cross-validated on the table."""
     manifest = read_manifest(repository)
     if unknown := {example.label for example in examples} - {None, *manifest.classes}:
         raise refusal(
@@ -115,7 +122,9 @@ def evaluate_export(repository: Path, examples: Sequence[Example]) -> Evaluation
         outputs = engine.run_regions(regions)[1]
         return Predictions(outputs.embeddings, outputs.probabilities, outputs.search_vectors)
 
-    runs = {MODEL: [run_model(cohort, lambda _: predictor, disturb=True)]} | _rulers(cohort)
+    runs = {MODEL: [run_model(cohort, lambda _: predictor, disturb=True)]} | _simple_baselines(
+        cohort
+    )
     regions = [example.region for example in examples]
     abstentions = engine.abstentions(regions, engine.run_regions(regions)[1])
     figures = {"exported_model": manifest.fingerprint} | _figures(cohort, runs, None)
@@ -123,8 +132,8 @@ def evaluate_export(repository: Path, examples: Sequence[Example]) -> Evaluation
     return Evaluation(cohort, runs, figures)
 
 
-def _rulers(cohort: Cohort) -> dict[str, list[Run]]:
-    return {name: [run_ruler(cohort, name)] for name in RULERS}
+def _simple_baselines(cohort: Cohort) -> dict[str, list[Run]]:
+    return {name: [run_baseline(cohort, name)] for name in SIMPLE_BASELINES}
 
 
 def scored_rows(truth: Array, run: Run) -> Array:

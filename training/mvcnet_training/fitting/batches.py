@@ -19,33 +19,45 @@ _KEPT_BYTES = 2 << 30  # of views that are the same in every epoch
 class Batch(NamedTuple):
     members: Array  # of the whole batch, over all ranks
     views: list[int]
-    views_hu: Array  # this rank's share, as is the next
+    inputs: Array  # the views in HU, of this rank's share, as is the next
     diameters_mm: Array
+    is_embedded: bool = False  # then the inputs are the views' embeddings
 
 
 class Batches(Dataset[Batch]):
+    """A stage's batches by step. Given all the lesions' `embeddings`, it cuts no views."""
+
     def __init__(
-        self, examples: Sequence[Example], blueprint: Blueprint, stage: Stage, seed: Sequence[int]
+        self,
+        examples: Sequence[Example],
+        blueprint: Blueprint,
+        stage: Stage,
+        seed: Sequence[int],
+        embeddings: Array | None = None,
     ) -> None:
         self._examples, self._stage, self._seed = examples, stage, list(seed)
         self._spec = blueprint.recipe.views
+        self._embeddings, self._share = embeddings, ranks.share()
         self._kept: dict[int, tuple[Array, float]] = {}
         self.per_epoch = max(1, round(len(examples) / stage.batch_size))
 
     def __len__(self) -> int:
         return max(self._stage.epochs * self.per_epoch, self._stage.min_steps)
 
-    def members(self, step: int) -> Array:
+    def _members(self, step: int) -> Array:
         epoch, index = divmod(step, self.per_epoch)
         order = np.random.default_rng([*self._seed, 0, epoch]).permutation(len(self._examples))
         return np.array_split(order, self.per_epoch)[index]
 
     def __getitem__(self, index: int) -> Batch:
-        members, names = self.members(index), self._spec.names
+        members, names = self._members(index), self._spec.names
+        share = members[self._share]
+        if self._embeddings is not None:
+            sizes = np.array([self._examples[m].region.diameter_mm for m in share], np.float32)
+            return Batch(members, list(range(len(names))), self._embeddings[share], sizes, True)
         shuffled = np.random.default_rng([*self._seed, 1, index]).permutation(len(names))
         views = sorted(shuffled[: self._stage.views_per_step].tolist())
         spec = self._spec.model_copy(update={"names": tuple(names[view] for view in views)})
-        share = members[ranks.rank() :: ranks.count()]
         views_hu, diameters_mm = zip(*(self._cut(m, spec, index) for m in share), strict=True)
         return Batch(members, views, np.stack(views_hu), np.array(diameters_mm, np.float32))
 

@@ -1,7 +1,7 @@
-"""Training under torchrun: each rank takes a share of every batch, and all act as one."""
+"""Training under torchrun: each rank takes a share of every batch."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
@@ -10,21 +10,30 @@ from torch import distributed as dist
 
 
 def device() -> torch.device:
+    """This rank's GPU, or else the CPU."""
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     return torch.device("cpu")
 
 
 def count() -> int:
+    """How many ranks train together."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def rank() -> int:
+    """This process's place among the ranks, from 0."""
     return dist.get_rank() if dist.is_initialized() else 0
+
+
+def share() -> slice:
+    """This rank's rows of a batch. A loader's worker has no process group, so ask beforehand."""
+    return slice(rank(), None, count())
 
 
 @contextmanager
 def joined() -> Iterator[None]:
+    """Join the other ranks, if torchrun started this process."""
     if "WORLD_SIZE" not in os.environ:
         yield
         return
@@ -37,56 +46,27 @@ def joined() -> Iterator[None]:
         dist.destroy_process_group()
 
 
-class _Sum(torch.autograd.Function):
-    """Adds a tensor over the ranks; each rank's loss then sends its gradient to every term."""
+def distributed(objective: nn.Module) -> nn.Module:
+    """Wrap a module so that its gradients are averaged over the ranks.
 
-    @staticmethod
-    def forward(ctx: object, tensor: Tensor) -> Tensor:
-        total = tensor.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total)
-        return total
-
-    @staticmethod
-    def backward(ctx: object, *gradients: Tensor) -> Tensor:
-        return _Sum.forward(ctx, gradients[0])
-
-
-_summed: Callable[[Tensor], Tensor] = _Sum.apply
-
-
-def gathered(share: Tensor, batch_size: int) -> Tensor:
-    """The whole batch, from each rank's rows `rank::count` of it."""
+    Batch norm spans the ranks too, but torch offers that only on CUDA.
+    """
     if count() == 1:
-        return share
-    whole = share.new_zeros(batch_size, *share.shape[1:])
-    whole[rank() :: count()] = share
-    return _summed(whole)
+        return objective
+    if device().type == "cuda":
+        objective = nn.SyncBatchNorm.convert_sync_batchnorm(objective)
+    # A step may use only some of the views' encoders.
+    return nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
 
 
-def average_gradients(parameters: Iterable[nn.Parameter]) -> None:
-    if count() > 1:
-        for gradient in (p.grad for p in parameters if p.grad is not None):
-            gradient.copy_(_Sum.forward(None, gradient) / count())
-
-
-class BatchNorm(nn.modules.batchnorm._BatchNorm):
-    """Batch norm over all ranks' rows. Unlike torch's SyncBatchNorm, it runs on a CPU too."""
-
-    def _check_input_dim(self, input: Tensor) -> None:
-        """It serves both feature maps and vectors."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not self.training or count() == 1:
-            return super().forward(input)
-        values = input.double().movedim(1, -1)
-        rows = values.flatten(0, -2)
-        size, total, squares = _summed(
-            torch.stack([torch.ones_like(rows).sum(0), rows.sum(0), rows.square().sum(0)])
-        )
-        mean = total / size
-        variance = squares / size - mean.square()
-        assert self.running_mean is not None and self.running_var is not None and self.momentum
-        self.running_mean.lerp_(mean.detach().float(), self.momentum)
-        self.running_var.lerp_((variance * size / (size - 1)).detach().float(), self.momentum)
-        normal: Tensor = (values - mean) * (variance + self.eps).rsqrt() * self.weight + self.bias
-        return normal.movedim(-1, 1).to(input.dtype)
+def gathered(own_rows: Tensor, batch_size: int) -> Tensor:
+    """The whole batch from each rank's `share` of it, so that every rank has the same loss."""
+    if count() == 1:
+        return own_rows
+    whole = own_rows.new_zeros(batch_size, *own_rows.shape[1:])
+    whole[share()] = own_rows.detach()
+    dist.all_reduce(whole)
+    # A rank gives only its own rows' part of the gradient. The parts are averaged where they
+    # should be added, so this term, whose value is zero, multiplies them by their count.
+    whole[share()] += count() * (own_rows - own_rows.detach())
+    return whole

@@ -8,8 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mvcnet_training.fitting.ranks import BatchNorm
-from mvcnet_training.fourier import Convolution
 from mvcnet_training.recipes.recipe import Architecture, Part, Recipe
 
 _MAX_SEARCH_SIZE = 128
@@ -42,11 +40,11 @@ class Encoder(nn.Module):
         channels = len(architecture.hu_windows)
         for block in architecture.blocks:
             shape = block.kernel, block.stride, block.padding
-            self.layers.append(Convolution(channels, block.channels, *shape, bias=False))
+            self.layers.append(nn.Conv2d(channels, block.channels, *shape, bias=False))
             # Pooling before the ReLU gives the same result from a quarter of the values.
             pooling = [nn.MaxPool2d(3, 2)] if block.pool else []
             self.layers.extend(
-                [BatchNorm(block.channels), *pooling, nn.ReLU(inplace=not block.pool)]
+                [nn.BatchNorm2d(block.channels), *pooling, nn.ReLU(inplace=not block.pool)]
             )
             channels = block.channels
 
@@ -57,9 +55,10 @@ class Encoder(nn.Module):
 
 
 def projector(sizes: Sequence[int]) -> nn.Module:
+    """The layers between an embedding and the contrastive loss; only training keeps them."""
     layers = nn.Sequential()
     for inputs, outputs in pairwise(sizes):
-        layers.extend([nn.Linear(inputs, outputs), BatchNorm(outputs), nn.ReLU()])
+        layers.extend([nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU()])
     return layers[:-2]
 
 

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save, save_file
+from safetensors.torch import save
 from scipy.special import log_softmax
 
-from mvcnet.saving import replacing
 from mvcnet_training.data.examples import (
     SPHERE_DIAMETER,
     Example,
@@ -17,8 +17,8 @@ from mvcnet_training.data.examples import (
     digest,
     limited_to_cubes,
 )
-from mvcnet_training.fitting import ranks
-from mvcnet_training.fitting.loop import run_stage
+from mvcnet_training.fitting.loop import fit_once
+from mvcnet_training.fitting.stage import run_stage
 from mvcnet_training.networks.classifier import Blueprint, MVCNet
 from mvcnet_training.networks.predict import predict
 from mvcnet_training.recipes.recipe import Recipe
@@ -30,7 +30,7 @@ def numeric_columns(recipe: Recipe) -> list[str]:
     return [SPHERE_DIAMETER, *recipe.side_tasks, *([recipe.rating.column] if recipe.rating else [])]
 
 
-def draw_up(recipe: Recipe, examples: Sequence[Example]) -> Blueprint:
+def blueprint_for(recipe: Recipe, examples: Sequence[Example]) -> Blueprint:
     present = {column for example in examples for column in example.numbers}
     return Blueprint(
         recipe=recipe.model_copy(update={"views": limited_to_cubes(recipe.views, examples)}),
@@ -46,10 +46,11 @@ def train(
     seed: int = 0,
     initial: MVCNet | None = None,
 ) -> MVCNet:
-    """A stage's result is filed under a hash of all that led to it.
+    """Train a classifier through its recipe's stages.
 
-    So a killed run resumes, a changed table starts afresh, and runs that differ only in their
-    labels share their pretraining.
+    A stage's result is filed under a hash of all that led to it. So a killed run resumes, a
+    changed table starts afresh, and runs that differ only in their labels
+    share their pretraining.
     """
     torch.manual_seed(seed)
     network = MVCNet(blueprint)
@@ -72,22 +73,14 @@ def train(
             history.update(repr(targets).encode())
         history.update(repr((stage, digest(examples, with_labels=kept is network))).encode())
         result = work_dir / f"{history.hexdigest()[:20]}.safetensors"
-        if result.exists():
-            kept.load_state_dict(load_file(result))
-            continue
-        state = result.with_suffix(".resume")
-        run_stage(network, examples, stage, (seed, index), state)
-        if ranks.rank() == 0:
-            with replacing(result) as partial:
-                save_file(kept.state_dict(), partial)
-            state.unlink(missing_ok=True)
+        fit_once(kept, result, partial(run_stage, network, examples, stage, (seed, index)))
     if recipe.calibrate:
         _calibrate(network, [example for example in examples if example.label])
     return network.eval()
 
 
 def _calibrate(network: MVCNet, labelled: Sequence[Example]) -> None:
-    """Soft targets leave the scores too timid for the labels; one factor mends that.
+    """Scale the logits by one temperature, so that the probabilities match the labels' frequencies.
 
     It is fitted on lesions that the network has learned, so the labels are smoothed.
     """
