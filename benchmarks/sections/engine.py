@@ -57,7 +57,7 @@ def run(folder: Path) -> None:
 
     engine = EmbeddedEngine(shipped_repository(), manifest)
     batch = np.stack([cut_views(regions[0], manifest.views)] * 16), np.full(16, lesion.diameter_mm)
-    bare = 16 * calls_a_second([lambda: engine.run(*batch)] * 2)
+    bare = 16 * calls_a_second([lambda: engine.classify(*batch)] * 2)
     print(f"The bare engine, batches of 16 on two threads: {bare:.0f} lesions a second")
     for workers, lesions in ((1, 1), (2, 1), (2, 16)):
         with running_gateway(folder, workers=workers) as gateway:
@@ -74,6 +74,6 @@ def run(folder: Path) -> None:
     )
     contenders = {
         "PyTorch": lambda: NETWORK(views),
-        "embedded engine": lambda: paper.run(views.numpy(), np.ones(1)),
+        "embedded engine": lambda: paper.classify(views.numpy(), np.ones(1)),
     }
     compare("A paper-recipe model", contenders, rounds=40)

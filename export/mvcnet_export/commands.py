@@ -7,6 +7,7 @@ from mvcnet.cli import Commands, add_command
 
 
 def register(commands: Commands) -> None:
+    """Add `export` and `add-to-triton` to the command line."""
     parser = add_command(commands, "export", _export, "write a model repository", "cpu,train")
     parser.add_argument("checkpoint", help="a file, a training run's folder, or 'shipped'")
     parser.add_argument("-o", "--output", type=Path, default=Path("model_repository"))
@@ -19,6 +20,16 @@ def register(commands: Commands) -> None:
     parser.add_argument("--scans", type=Path, help="the scans' folder (default: the table's)")
     parser.add_argument("--evaluation", type=Path, help="an evaluation.json, for the manifest")
     parser.add_argument("--fused", action="store_true", help="also write one graph, for GPUs")
+    summary = "copy a model beside those in a Triton repository"
+    triton = add_command(commands, "add-to-triton", _add_to_triton, summary)
+    triton.add_argument("repository", type=Path, help="what `mvcnet export` wrote")
+    triton.add_argument("triton_repository", type=Path)
+
+
+def _add_to_triton(args: Namespace) -> None:
+    from mvcnet_export.triton_repository import add_to_triton
+
+    print(f"Added the ensemble {add_to_triton(args.repository, args.triton_repository)}.")
 
 
 def _export(args: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,32 +10,12 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from mvcnet.model import DIAMETER, HEAD_OUTPUTS, LESION_SCORE, Graph
+from mvcnet.model.graphs import Graph
 from mvcnet_training.networks.checkpoint import Checkpoint
+from mvcnet_training.networks.graphs import compute
 
 # What Triton's ONNX Runtime loads; the exporter's own defaults are newer.
 _OPSET, _IR_VERSION = 18, 10
-
-
-def compute(
-    checkpoint: Checkpoint, graph: Graph, inputs: Mapping[str, Tensor]
-) -> dict[str, Tensor]:
-    """A graph's outputs, in PyTorch. The export traces this, and is checked against it."""
-    network, tensors = checkpoint.network, dict(inputs)
-    names = network.blueprint.recipe.views.names
-
-    def stacked(kind: str) -> Tensor:
-        return torch.stack([tensors[f"{kind}_{name}"] for name in names], 1)
-
-    for name, encoder in zip(names, network.encoders, strict=True):
-        if f"embedding_{name}" in graph.outputs:
-            tensors[f"embedding_{name}"] = encoder(tensors[f"view_{name}"])
-    if HEAD_OUTPUTS[0] in graph.outputs:
-        verdict = network.head(stacked("embedding"), tensors[DIAMETER][:, 0])
-        tensors |= verdict._asdict()
-    if checkpoint.gate and LESION_SCORE in graph.outputs:
-        tensors[LESION_SCORE] = checkpoint.gate(stacked("view"), tensors[DIAMETER][:, 0])[:, None]
-    return {name: tensors[name] for name in graph.outputs}
 
 
 class _Traced(nn.Module):
@@ -50,6 +30,8 @@ class _Traced(nn.Module):
 
 
 def write_graph(checkpoint: Checkpoint, graph: Graph, path: Path) -> None:
+    """Trace one graph of a checkpoint into an ONNX file."""
+
     def function(inputs: list[Tensor]) -> list[Tensor]:
         return list(
             compute(checkpoint, graph, dict(zip(graph.inputs, inputs, strict=True))).values()

@@ -1,6 +1,5 @@
 """Writes a model repository beside its target, checks it, and only then puts it in place."""
 
-import hashlib
 import json
 import sys
 import tempfile
@@ -9,31 +8,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from safetensors.torch import save
 from tqdm import tqdm
 
 from mvcnet.errors import Code, refusal
-from mvcnet.geometry import Array, cut_views
+from mvcnet.geometry import Array
 from mvcnet.model import (
-    ENSEMBLE,
-    FUSED,
-    MANIFEST_FILE,
-    WEIGHTS_FILE,
     EmbeddedEngine,
-    Graph,
+    Engine,
     Manifest,
     Reference,
     ReferenceLesion,
-    graphs,
-    model_path,
-    whole_graph,
+    assess,
+    read_manifest,
 )
+from mvcnet.model.graphs import DIAMETER, ENSEMBLE, FUSED, Graph, joined
+from mvcnet.model.manifest import MANIFEST_FILE, WEIGHTS_FILE
 from mvcnet_export.onnx_graphs import write_graph
 from mvcnet_export.triton_configs import ensemble_config, model_config
 from mvcnet_training.data.examples import Example
 from mvcnet_training.networks.checkpoint import Checkpoint
-from mvcnet_training.networks.gate import MIN_LESION_SCORE
+from mvcnet_training.networks.graphs import TorchEngine, manifest_of
 from mvcnet_training.networks.predict import predict
 
 TOLERANCE = 1e-3
@@ -47,18 +41,18 @@ def export(
     figures: dict[str, Any],
     fused: bool = False,
 ) -> tuple[Manifest, float]:
-    """Returns the manifest, and the largest difference between ONNX Runtime and PyTorch."""
+    """Write a model repository; return its manifest, and how far ONNX and PyTorch differ."""
     target = target.resolve()
-    manifest = _manifest(checkpoint, figures)
+    manifest = manifest_of(checkpoint, figures)
     _check_replaceable(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         draft = Path(scratch) / "new"
-        for graph in tqdm(graphs(manifest), "Exporting", disable=None, file=sys.stderr):
+        for graph in tqdm(manifest.graphs, "Exporting", disable=None, file=sys.stderr):
             _write_model(checkpoint, manifest, graph, draft)
         difference = _check(checkpoint, manifest, draft, examples)
         if fused:
-            _write_model(checkpoint, manifest, whole_graph(manifest, FUSED), draft)
+            _write_model(checkpoint, manifest, joined(manifest.calls[ENSEMBLE], FUSED), draft)
             difference = max(difference, _check(checkpoint, manifest, draft, examples))
         (version := draft / ENSEMBLE / str(manifest.version)).mkdir(parents=True)
         (version / "README").write_text(
@@ -77,6 +71,7 @@ def export(
 
 
 def read_figures(path: Path) -> dict[str, Any]:
+    """The part of an evaluation.json that goes into a manifest."""
     try:
         figures = json.loads(path.read_bytes())
         labelled = figures["label_rules"]["label column"]
@@ -90,16 +85,9 @@ def read_figures(path: Path) -> dict[str, Any]:
 
 def _check_replaceable(target: Path) -> None:
     """Replacing the folder must not take anyone's other files with it."""
-    ours = (
-        "encoder_*",
-        "head",
-        "gate",
-        ENSEMBLE,
-        FUSED,
-        "reference_*",
-        MANIFEST_FILE,
-        WEIGHTS_FILE,
-    )
+    ours = [ENSEMBLE, FUSED, "reference_*", MANIFEST_FILE, WEIGHTS_FILE]
+    if (target / MANIFEST_FILE).exists():
+        ours += [graph.name for graph in read_manifest(target).graphs]
     for entry in target.iterdir() if target.exists() else ():
         if not (target / MANIFEST_FILE).exists() or not any(map(entry.match, ours)):
             raise refusal(
@@ -108,61 +96,32 @@ def _check_replaceable(target: Path) -> None:
             )
 
 
-def _manifest(checkpoint: Checkpoint, figures: dict[str, Any]) -> Manifest:
-    network = checkpoint.network
-    recipe, classes = network.blueprint.recipe, network.blueprint.classes
-    hashed = hashlib.sha256(save(checkpoint.modules.state_dict()))
-    for part in (
-        recipe.views.model_dump_json(),
-        recipe.architecture.model_dump_json(),
-        repr(classes),
-    ):
-        hashed.update(part.encode())
-    return Manifest(
-        name=recipe.name,
-        description=recipe.description,
-        fingerprint=hashed.hexdigest(),
-        version=int(hashed.hexdigest()[:12], 16),
-        classes=classes,
-        views=recipe.views,
-        hu_windows=recipe.architecture.hu_windows,
-        embedding_size=network.embedding_size,
-        search_vector_size=network.head.narrowing.shape[1],
-        applicability=recipe.applicability.model_copy(
-            update={"min_lesion_score": MIN_LESION_SCORE if checkpoint.gate else None}
-        ),
-        figures=figures,
-    )
-
-
 def _write_model(checkpoint: Checkpoint, manifest: Manifest, graph: Graph, draft: Path) -> None:
-    write_graph(checkpoint, graph, model_path(draft, manifest, graph.name))
+    write_graph(checkpoint, graph, manifest.graph_path(draft, graph.name))
     (draft / graph.name / "config.pbtxt").write_text(model_config(manifest, graph))
 
 
-@torch.no_grad()
 def _check(
     checkpoint: Checkpoint, manifest: Manifest, draft: Path, examples: Sequence[Example]
 ) -> float:
-    spec, rng = manifest.views, np.random.default_rng(0)
-    regions = [example.region for example in examples[:_CHECKED_LESIONS]]
-    noise = rng.uniform(-1000, 700, (len(spec.names), spec.pixels, spec.pixels))
-    views_hu = np.array([noise, *(cut_views(region, spec) for region in regions)], np.float32)
-    diameters_mm = np.array([12, *(region.diameter_mm for region in regions)], np.float32)
-    found = EmbeddedEngine(draft, manifest).run(views_hu, diameters_mm)
-    views, diameters = torch.from_numpy(views_hu), torch.from_numpy(diameters_mm)
-    embeddings = checkpoint.network.embed(views)
-    verdict = checkpoint.network.head(embeddings, diameters)
-    pairs: list[tuple[Array, torch.Tensor]] = [
-        (found.embeddings, embeddings),
-        (found.probabilities, verdict.probabilities),
-        (found.search_vectors, verdict.search_vector),
-        (found.view_scores, verdict.view_scores),
-        (found.base_scores, verdict.base_scores),
-    ]
-    if checkpoint.gate:
-        pairs.append((np.array(found.lesion_scores), checkpoint.gate(views, diameters)))
-    difference = float(np.max([(np.abs(a - b.numpy()) / (1 + np.abs(a))).max() for a, b in pairs]))
+    """Compare every output of every call, on noise and on some of the lesions."""
+    rng, regions = np.random.default_rng(0), [e.region for e in examples[:_CHECKED_LESIONS]]
+    noise = {
+        call: {
+            name: rng.uniform(1 if name == DIAMETER else -1000, 700, (2, *shape))
+            for name, shape in joined(graphs, call).inputs.items()
+        }
+        for call, graphs in manifest.calls.items()
+    }
+
+    def all_outputs(engine: Engine) -> list[Array]:
+        found = [engine.run(call, inputs) for call, inputs in noise.items()]
+        found += [dict(lesion.outputs) for lesion in assess(engine, regions)] if regions else []
+        return [outputs[name] for outputs in found for name in sorted(outputs)]
+
+    engines = EmbeddedEngine(draft, manifest), TorchEngine(checkpoint)
+    pairs = zip(*map(all_outputs, engines), strict=True)
+    difference = float(np.max([(np.abs(a - b) / (1 + np.abs(a))).max() for a, b in pairs]))
     if not difference <= TOLERANCE:
         raise refusal(
             Code.INVALID_MODEL,

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
-from mvcnet.model import ENSEMBLE, MAX_BATCH_SIZE, Graph, Manifest, graphs, whole_graph
+from mvcnet.model import MAX_BATCH_SIZE, Manifest
+from mvcnet.model.graphs import ENSEMBLE, Graph, joined
 
 
 def model_config(manifest: Manifest, graph: Graph) -> str:
+    """The config of one ONNX graph."""
     # The head takes the diameter's logarithm, and warm-up discards the result, so zeros will do.
     warm_up = "".join(
         f'  inputs {{ key: "{name}" '
@@ -22,14 +24,16 @@ def model_config(manifest: Manifest, graph: Graph) -> str:
 
 
 def ensemble_config(manifest: Manifest) -> str:
+    """The config that joins the encoders and the head."""
+    graphs = manifest.calls[ENSEMBLE]
     steps = "".join(
         f'  step {{\n    model_name: "{graph.name}"\n    model_version: {manifest.version}\n'
         + "".join(f'    input_map {{ key: "{k}" value: "{k}" }}\n' for k in graph.inputs)
         + "".join(f'    output_map {{ key: "{k}" value: "{k}" }}\n' for k in graph.outputs)
         + "  }\n"
-        for graph in graphs(manifest)
+        for graph in graphs
     )
-    head = _common(manifest, whole_graph(manifest, ENSEMBLE), 'platform: "ensemble"')
+    head = _common(manifest, joined(graphs, ENSEMBLE), 'platform: "ensemble"')
     return f"{head}ensemble_scheduling {{\n{steps}}}\n"
 
 

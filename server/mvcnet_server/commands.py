@@ -29,14 +29,6 @@ def register(commands: Commands) -> None:
         commands, "check", _check, "compare a GPU's or Triton's numbers with the CPU's", "gpu"
     )
     _add_settings(check, "model_repository", "triton", "device")
-    triton = add_command(
-        commands,
-        "add-to-triton",
-        _add_to_triton,
-        "copy a model beside those in a Triton repository",
-    )
-    triton.add_argument("repository", type=Path, help="what `mvcnet export` wrote")
-    triton.add_argument("triton_repository", type=Path)
     pacs = command_group(commands, "pacs", "work with a PACS")
     node = add_command(
         pacs, "node", _node, "answer marks that a PACS sends over DIMSE with reports"
@@ -90,12 +82,6 @@ def _check(args: Namespace) -> None:
     if load_settings().triton is None:
         os.environ.setdefault("MVCNET_DEVICE", "cuda")
     print(check_against_cpu(load_settings()))
-
-
-def _add_to_triton(args: Namespace) -> None:
-    from mvcnet_server.inference.triton import add_to_triton
-
-    print(f"Added the ensemble {add_to_triton(args.repository, args.triton_repository)}.")
 
 
 def _node(args: Namespace) -> None:

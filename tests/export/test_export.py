@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 
-from mvcnet.model import EmbeddedEngine, read_manifest, shipped_repository
+from mvcnet.model import EmbeddedEngine, assess, read_manifest, shipped_repository
 from mvcnet.pipeline import cut_lesions
 from mvcnet_export import repository
 from mvcnet_training.networks.checkpoint import load_checkpoint
@@ -40,10 +40,11 @@ def test_the_shipped_graphs_and_a_fused_export_give_pytorchs_numbers_on_real_les
     ]
     assert ["fused" in engine.description for engine in engines] == [False, True]
     for engine in engines:
-        for name, values in expected._asdict().items():
-            np.testing.assert_allclose(
-                getattr(engine.run_regions(regions)[1], name), values, atol=1e-3
-            )
+        found = assess(engine, regions)
+        for name, values in zip(
+            ("embeddings", "probabilities", "search_vector"), expected, strict=True
+        ):
+            np.testing.assert_allclose([one.outputs[name] for one in found], values, atol=1e-3)
 
 
 def test_an_export_that_differs_from_pytorch_replaces_nothing(
@@ -71,7 +72,7 @@ def test_a_folder_with_other_files_is_not_replaced(cli, four_class_model, tmp_pa
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"format_version": 1', '"format_version": 2', "Upgrade"),
+        ('"format_version": 2', '"format_version": 3', "Upgrade"),
         ('"classes"', '"kinds"', "classes"),
         ("{", "", "cannot be read"),
     ],

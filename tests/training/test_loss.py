@@ -52,7 +52,7 @@ def test_the_paper_recipe_is_section_4_4():
     assert network.embed(torch.zeros(2, 9, 224, 224)).shape == (2, 9, 128 * 6 * 6)
     assert len({encoder.layers[0].weight.sum().item() for encoder in network.encoders}) == 9
     layers = projector((4608, *recipe.architecture.projector))
-    assert [type(layer).__name__ for layer in layers] == ["Linear", "BatchNorm", "ReLU"] * 2 + [
+    assert [type(layer).__name__ for layer in layers] == ["Linear", "BatchNorm1d", "ReLU"] * 2 + [
         "Linear"
     ]
     rates = [learning_rate(stage, epoch, 1, 240) for epoch in (0, 119, 120, 160, 200, 239)]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def register(commands: Commands) -> None:
+    """Add `dataset`, `train` and `evaluate` to the command line."""
     dataset = add_command(
         commands, "dataset", _dataset, "cut a data set into a table and cubes", "cpu,train"
     )
@@ -52,6 +53,7 @@ def register(commands: Commands) -> None:
 
 
 def fraction(text: str) -> float:
+    """Parse a share above 0 and up to 1."""
     if not 0 < (value := float(text)) <= 1:
         raise ValueError(text)
     return value
@@ -77,8 +79,10 @@ def _add_training_arguments(parser: ArgumentParser, output: str) -> None:
 
 def _dataset(args: Namespace) -> None:
     from mvcnet_training.data.datasets import build_dataset
+    from mvcnet_training.evaluation.inspection import inspect_points
 
-    print(build_dataset(args.kind, args.annotations, args.scans, args.output))
+    summary, examples = build_dataset(args.kind, args.annotations, args.scans, args.output)
+    print(f"{summary}\n{inspect_points(examples, args.output)}")
 
 
 def _load(args: Namespace) -> tuple["Recipe", list["Example"], "MVCNet | None"]:
@@ -103,10 +107,10 @@ def _load(args: Namespace) -> tuple["Recipe", list["Example"], "MVCNet | None"]:
 def _train(args: Namespace) -> None:
     from mvcnet_training.data.examples import with_label_fraction
     from mvcnet_training.data.wrong_points import load_backgrounds
+    from mvcnet_training.evaluation.inspection import inspect_points
     from mvcnet_training.fitting import ranks
     from mvcnet_training.fitting.classifier import blueprint_for, train
     from mvcnet_training.fitting.gate import GateData
-    from mvcnet_training.inspection import inspect_points
     from mvcnet_training.networks.checkpoint import CHECKPOINT_FILE, Checkpoint
 
     recipe, examples, initial = _load(args)

@@ -1,25 +1,9 @@
 """An exported model: its manifest, the engines that run it, and its reference lesions."""
 
-from mvcnet.model.engine import (
-    DIAMETER,
-    FUSED,
-    HEAD_OUTPUTS,
-    LESION_SCORE,
-    MAX_BATCH_SIZE,
-    Device,
-    EmbeddedEngine,
-    Engine,
-    Graph,
-    Outputs,
-    Tensors,
-    graphs,
-    model_path,
-    whole_graph,
-)
+from mvcnet.model.assessment import Assessment, assess, assess_each
+from mvcnet.model.embedded import Device, EmbeddedEngine
+from mvcnet.model.engine import MAX_BATCH_SIZE, Engine, Tensors
 from mvcnet.model.manifest import (
-    ENSEMBLE,
-    MANIFEST_FILE,
-    WEIGHTS_FILE,
     Applicability,
     Manifest,
     ServedModel,
@@ -29,29 +13,20 @@ from mvcnet.model.manifest import (
 from mvcnet.model.reference import Reference, ReferenceLesion, read_reference
 
 __all__ = [
-    "DIAMETER",
-    "ENSEMBLE",
-    "FUSED",
-    "HEAD_OUTPUTS",
-    "LESION_SCORE",
-    "MANIFEST_FILE",
     "MAX_BATCH_SIZE",
-    "WEIGHTS_FILE",
     "Applicability",
+    "Assessment",
     "Device",
     "EmbeddedEngine",
     "Engine",
-    "Graph",
     "Manifest",
-    "Outputs",
     "Reference",
     "ReferenceLesion",
     "ServedModel",
     "Tensors",
-    "graphs",
-    "model_path",
+    "assess",
+    "assess_each",
     "read_manifest",
     "read_reference",
     "shipped_repository",
-    "whole_graph",
 ]

@@ -8,12 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from mvcnet.errors import Code, explain, refusal
 from mvcnet.geometry import Region, ViewSpec
+from mvcnet.model.graphs import DIAMETER, LESION_SCORE, Graph
 from mvcnet.schema import Abstention
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.safetensors"
-ENSEMBLE = "mvcnet"
 
 
 class Applicability(BaseModel):
@@ -27,6 +27,7 @@ class Applicability(BaseModel):
     lesion_kind: str = "lesion"
 
     def judge(self, region: Region, lesion_score: float | None) -> Abstention | None:
+        """Why the model does not apply to a lesion, or None if it does."""
         diameter, spacing = region.diameter_mm, region.coarsest_spacing_mm
         if self.diameter_mm and not self.diameter_mm[0] <= diameter <= self.diameter_mm[1]:
             return Abstention(
@@ -50,9 +51,11 @@ class Applicability(BaseModel):
 
 
 class Manifest(BaseModel):
+    """All that is needed to use an exported model."""
+
     model_config = ConfigDict(frozen=True)
 
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     name: str
     description: str
     fingerprint: str = Field(description="Of the weights and all that shapes their input")
@@ -62,30 +65,45 @@ class Manifest(BaseModel):
     hu_windows: tuple[tuple[float, float], ...] = Field(description="Applied inside the encoders")
     embedding_size: int
     search_vector_size: int
+    graphs: tuple[Graph, ...] = Field(description="In the order in which they run")
     applicability: Applicability
     figures: dict[str, Any] = Field(description="Measured by cross-validation")
 
     @property
-    def has_gate(self) -> bool:
-        return self.applicability.min_lesion_score is not None
+    def calls(self) -> dict[str, list[Graph]]:
+        """The graphs, by the call that runs them."""
+        found: dict[str, list[Graph]] = {}
+        for graph in self.graphs:
+            found.setdefault(graph.call, []).append(graph)
+        return found
+
+    def graph_path(self, repository: Path, name: str) -> Path:
+        """Where a graph's ONNX file lies."""
+        return repository / name / str(self.version) / "model.onnx"
 
 
 class ServedModel(Manifest):
+    """A manifest as a gateway gives it."""
+
     runtime: dict[str, str] = Field(description="Where the engine, index and library run")
 
 
 def shipped_repository() -> Path:
-    """Inside the wheel, or at the root of the checkout in an editable install."""
+    """The folder of the shipped model: inside the wheel, or at the root of a checkout."""
     package = Path(__file__).parents[1]
     packaged = package / "model_repository"
     return packaged if packaged.is_dir() else package.parents[1] / "model_repository"
 
 
 def read_manifest(repository: Path) -> Manifest:
+    """Read a repository's manifest, of this format or an earlier one."""
     path = repository / MANIFEST_FILE
     try:
         fields = json.loads(path.read_bytes())
-        if (version := fields["format_version"]) != FORMAT_VERSION:
+        version = fields["format_version"]
+        if version == 1:
+            fields |= {"format_version": FORMAT_VERSION, "graphs": _graphs_of_format_1(fields)}
+        elif version != FORMAT_VERSION:
             raise refusal(
                 Code.INVALID_MODEL,
                 f"{path} has format {version}; this release reads {FORMAT_VERSION}. Upgrade "
@@ -99,3 +117,25 @@ def read_manifest(repository: Path) -> Manifest:
             Code.INVALID_MODEL,
             f"{path} cannot be read ({error}). Name a folder that `mvcnet export` wrote.",
         ) from error
+
+
+def _graphs_of_format_1(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """Format 1 did not list its graphs, since they were always these."""
+    names, pixels = fields["views"]["names"], fields["views"]["pixels"]
+    classes = len(fields["classes"])
+    views = {f"view_{name}": (pixels, pixels) for name in names}
+    embeddings = {f"embedding_{name}": (fields["embedding_size"],) for name in names}
+    verdict = {
+        "probabilities": (classes,),
+        "search_vector": (fields["search_vector_size"],),
+        "view_scores": (len(names), classes),
+        "base_scores": (classes,),
+    }
+    graphs: list[tuple[str, Any, Any]] = [
+        (f"encoder_{name}", dict([view]), dict([embedding]))
+        for name, view, embedding in zip(names, views.items(), embeddings.items(), strict=True)
+    ]
+    graphs.append(("head", embeddings | {DIAMETER: (1,)}, verdict))
+    if fields["applicability"]["min_lesion_score"] is not None:
+        graphs.append(("gate", views | {DIAMETER: (1,)}, {LESION_SCORE: (1,)}))
+    return [dict(zip(("name", "inputs", "outputs"), graph, strict=True)) for graph in graphs]

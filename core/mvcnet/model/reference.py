@@ -32,6 +32,7 @@ class Reference:
     vectors: Array
 
     def write(self, repository: Path) -> None:
+        """Write the facts and the vectors into a model repository."""
         lines = ",\n".join(lesion.model_dump_json() for lesion in self.lesions)
         (repository / _FACTS_FILE).write_text(f"[\n{lines}\n]\n", encoding="utf-8")
         tensors = {"search_vectors": np.ascontiguousarray(self.vectors)}
@@ -39,6 +40,7 @@ class Reference:
 
 
 def read_reference(repository: Path) -> Reference:
+    """Read a model repository's reference lesions."""
     return Reference(
         _LIST.validate_json((repository / _FACTS_FILE).read_bytes()),
         safetensors.numpy.load_file(repository / _VECTORS_FILE)["search_vectors"],

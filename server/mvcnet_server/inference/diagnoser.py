@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from mvcnet.geometry import Array, Region
-from mvcnet.model import MAX_BATCH_SIZE, Engine, Manifest
+from mvcnet.model import Assessment, Engine, Manifest, assess_each
 from mvcnet.pipeline import Findings
 from mvcnet.reports.preview import png, view_sheet
 from mvcnet.schema import Finding, ModelIdentity, Options, SimilarLesion, View
@@ -29,45 +29,37 @@ class Diagnoser:
 
     def examine(self, regions: Sequence[Region], options: Options) -> Findings:
         """Run the model on each Region, and search for similar lesions."""
-        manifest = self.manifest
-        regions = [r.crop(manifest.views.cube_side_mm(r.diameter_mm)) for r in regions]
-        found = []
-        for start in range(0, len(regions), MAX_BATCH_SIZE):
-            found += self._examine_batch(regions[start : start + MAX_BATCH_SIZE], options)
-        return Findings(ModelIdentity(name=manifest.name, fingerprint=manifest.fingerprint), found)
-
-    def _examine_batch(self, regions: Sequence[Region], options: Options) -> list[Finding]:
-        engine, classes, names = self._engine, self.manifest.classes, self.manifest.views.names
         with timed("model"):
-            views_hu, outputs = engine.run_regions(regions)
-        results = []
-        for row, abstained in enumerate(engine.abstentions(regions, outputs)):
-            region, embeddings = regions[row], outputs.embeddings[row].tolist()
-            result = Finding(
-                label=None,
-                probabilities=None,
-                abstained=abstained,
-                views=[View(name=n, embedding=e) for n, e in zip(names, embeddings, strict=True)],
-                search_vector=outputs.search_vectors[row].tolist(),
-                similar=[],
-            )
-            if abstained is None:
-                result.label = classes[outputs.probabilities[row].argmax()]
-                result.probabilities = dict(
-                    zip(classes, outputs.probabilities[row].tolist(), strict=True)
-                )
-                if options.similar:
-                    with timed("search"):
-                        result.similar = self._lesions.similar(
-                            outputs.search_vectors[row], region.scan_hash, options
-                        )
-                if "evidence" in options.include:
-                    with timed("evidence"):
-                        result.evidence = find_evidence(
-                            engine, views_hu[row], region.diameter_mm, outputs, row
-                        )
-            if "preview" in options.include:
-                result.preview = base64.b64encode(png(view_sheet(names, views_hu[row]))).decode()
-            LESIONS.labels(abstained.code if abstained else "answered").inc()
-            results.append(result)
-        return results
+            assessments = list(assess_each(self._engine, regions))
+        pairs = zip(regions, assessments, strict=True)
+        found = [self._finding(assessment, region, options) for region, assessment in pairs]
+        identity = ModelIdentity(name=self.manifest.name, fingerprint=self.manifest.fingerprint)
+        return Findings(identity, found)
+
+    def _finding(self, assessment: Assessment, region: Region, options: Options) -> Finding:
+        outputs, abstention = assessment.outputs, assessment.abstention
+        classes, names = self.manifest.classes, self.manifest.views.names
+        embeddings = zip(names, outputs["embeddings"].tolist(), strict=True)
+        finding = Finding(
+            label=None,
+            probabilities=None,
+            abstained=abstention,
+            views=[View(name=name, embedding=embedding) for name, embedding in embeddings],
+            search_vector=outputs["search_vector"].tolist(),
+            similar=[],
+        )
+        if abstention is None:
+            probabilities = outputs["probabilities"]
+            finding.label = classes[probabilities.argmax()]
+            finding.probabilities = dict(zip(classes, probabilities.tolist(), strict=True))
+            if options.similar:
+                with timed("search"):
+                    vector = outputs["search_vector"]
+                    finding.similar = self._lesions.similar(vector, region.scan_hash, options)
+            if "evidence" in options.include:
+                with timed("evidence"):
+                    finding.evidence = find_evidence(self._engine, assessment, region.diameter_mm)
+        if "preview" in options.include:
+            finding.preview = base64.b64encode(png(view_sheet(names, assessment.views_hu))).decode()
+        LESIONS.labels(abstention.code if abstention else "answered").inc()
+        return finding

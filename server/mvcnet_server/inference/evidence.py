@@ -4,8 +4,7 @@ import base64
 
 import numpy as np
 
-from mvcnet.geometry import Array
-from mvcnet.model import Engine, Outputs
+from mvcnet.model import Assessment, Engine
 from mvcnet.reports.preview import grey, png
 from mvcnet.schema import Evidence, ViewEvidence
 
@@ -13,31 +12,30 @@ _PATCHES = 10  # a side
 _LUNG_HU = -850
 
 
-def find_evidence(
-    engine: Engine, views_hu: Array, diameter_mm: float, outputs: Outputs, row: int
-) -> Evidence:
+def find_evidence(engine: Engine, lesion: Assessment, diameter_mm: float) -> Evidence:
     """Split a lesion's logits among its views, and map what matters in each.
 
     Views add up independently, so one run can cover the same patch in all of them.
     """
     classes, spec = engine.manifest.classes, engine.manifest.views
+    views_hu, outputs = lesion.views_hu, lesion.outputs
     edges = np.linspace(0, spec.pixels, _PATCHES + 1).astype(int)
     covered = np.repeat(views_hu[None], _PATCHES**2, axis=0)
     for copy, (down, across) in zip(covered, np.ndindex(_PATCHES, _PATCHES), strict=True):
         copy[:, edges[down] : edges[down + 1], edges[across] : edges[across + 1]] = _LUNG_HU
     lost = (
-        outputs.view_scores[row]
-        - engine.run(covered, np.full(len(covered), diameter_mm)).view_scores
+        outputs["view_scores"]
+        - engine.classify(covered, np.full(len(covered), diameter_mm))["view_scores"]
     )
-    called = int(outputs.probabilities[row].argmax())
+    called = int(outputs["probabilities"].argmax())
     support = lost[..., called] - np.delete(lost, called, axis=2).mean(axis=2)
     heat_maps = support.T.reshape(-1, _PATCHES, _PATCHES).astype(float).round(4)
     return Evidence(
-        base_scores=dict(zip(classes, outputs.base_scores[row].tolist(), strict=True)),
+        base_scores=dict(zip(classes, outputs["base_scores"].tolist(), strict=True)),
         views=[
             ViewEvidence(
                 name=name,
-                scores=dict(zip(classes, outputs.view_scores[row, index].tolist(), strict=True)),
+                scores=dict(zip(classes, outputs["view_scores"][index].tolist(), strict=True)),
                 heat_map=heat_maps[index].tolist(),
                 picture=base64.b64encode(png(grey(views_hu[index]))).decode(),
             )

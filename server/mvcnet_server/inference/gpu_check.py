@@ -6,7 +6,7 @@ import numpy as np
 
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array
-from mvcnet.model import EmbeddedEngine
+from mvcnet.model import EmbeddedEngine, assess
 from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Options
 from mvcnet_server.demo.synthetic import NODULES, chest_series
@@ -22,14 +22,15 @@ def check_against_cpu(settings: Settings) -> str:
     with closing(open_engine(settings)) as engine:
         manifest, repository = engine.manifest, settings.model_repository
         regions = cut_lesions(chest_series(), NODULES, manifest.views.cube_side_mm).regions
-        found = engine.run_regions(regions)[1]
-    expected = EmbeddedEngine(repository, manifest).run_regions(regions)[1]
+        found = assess(engine, regions)
+    expected = assess(EmbeddedEngine(repository, manifest), regions)
     indexes = [
         SearchIndex.with_reference(repository, device) for device in (settings.device, "cpu")
     ]
-    similarities = [_similarities(index, expected.search_vectors) for index in indexes]
-    names = ("embeddings", "probabilities", "search_vectors")
-    pairs = [(getattr(found, name), getattr(expected, name)) for name in names]
+    vectors = [lesion.outputs["search_vector"] for lesion in expected]
+    similarities = [_similarities(index, vectors) for index in indexes]
+    lesions = zip(found, expected, strict=True)
+    pairs = [(a.outputs[name], b.outputs[name]) for a, b in lesions for name in b.outputs]
     difference = np.max(
         [np.max(np.abs(a - b) / (1 + np.abs(b)), initial=0) for a, b in (*pairs, similarities)]
     )
@@ -41,6 +42,6 @@ def check_against_cpu(settings: Settings) -> str:
     return f"{verdict}: they agree."
 
 
-def _similarities(index: SearchIndex, vectors: Array) -> Array:
+def _similarities(index: SearchIndex, vectors: list[Array]) -> Array:
     neighbours = [index.similar(vector, bytes(16), Options()) for vector in vectors]
     return np.array([lesion.similarity for similar in neighbours for lesion in similar])

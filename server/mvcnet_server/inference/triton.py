@@ -1,24 +1,12 @@
 """The ensemble in a Triton server, over gRPC."""
 
-import re
-import shutil
 from collections.abc import Iterable
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any
 
 from mvcnet.errors import Code, MvcnetError, missing_extra, refusal
-from mvcnet.model import (
-    ENSEMBLE,
-    FUSED,
-    Engine,
-    Manifest,
-    Tensors,
-    graphs,
-    model_path,
-    read_manifest,
-    whole_graph,
-)
+from mvcnet.model import Engine, Manifest, Tensors
+from mvcnet.model.graphs import ENSEMBLE, FUSED, joined
 
 _PROBE_SECONDS, _CALL_SECONDS = 2.0, 30.0
 # gRPC's own back-off would wait up to two minutes before it found Triton again.
@@ -41,43 +29,47 @@ class TritonEngine(Engine):
             raise missing_extra(ModuleNotFoundError(name="tritonclient"), "cpu,triton") from error
         self._grpc, self._version = grpc, str(manifest.version)
         self._client = grpc.InferenceServerClient(address, channel_args=_CHANNEL)
-        self._name: str | None = None
-        self._outputs = list(whole_graph(manifest, ENSEMBLE).outputs)
+        self._models: dict[str, str] = {}  # by call; empty until Triton is found ready
 
     def check_ready(self) -> None:
-        names = [name + end for name in (FUSED, ENSEMBLE) for end in ("", f"_{self._version}")]
         try:
-            for name in names:
-                if self._client.is_model_ready(name, self._version, client_timeout=_PROBE_SECONDS):
-                    self._name = name
-                    return
+            self._models = {call: self._loaded_model(call) for call in self.manifest.calls}
         except self._grpc.InferenceServerException as error:
             raise self._unavailable("does not answer") from error
+
+    def _loaded_model(self, call: str) -> str:
+        """A model that shares its Triton with others has its version after its name."""
+        for name in (FUSED, ENSEMBLE) if call == ENSEMBLE else (call,):
+            for model in (name, f"{name}_{self._version}"):
+                if self._client.is_model_ready(model, self._version, client_timeout=_PROBE_SECONDS):
+                    return model
         raise self._unavailable(f"has not loaded version {self._version} of the model")
 
     def _unavailable(self, reason: str) -> MvcnetError:
-        self._name = None
+        self._models = {}
         return refusal(
             Code.ENGINE_UNAVAILABLE, f"Triton {reason}. The gateway recovers once it does."
         )
 
-    def _infer(self, batches: Iterable[Tensors]) -> list[Tensors]:
-        if self._name is None:
+    def _infer(self, call: str, batches: Iterable[Tensors]) -> list[Tensors]:
+        if not self._models:
             self.check_ready()
+        model = self._models.get(call, call)
         try:
-            pending = [self._start(batch) for batch in batches]
+            pending = [self._start(model, batch) for batch in batches]
             results = [future.result() for future in pending]
         except self._grpc.InferenceServerException as error:
             raise self._unavailable("cannot run the model") from error
-        return [{name: result.as_numpy(name) for name in self._outputs} for result in results]
+        outputs = joined(self.manifest.calls[call], call).outputs
+        return [{name: result.as_numpy(name) for name in outputs} for result in results]
 
-    def _start(self, batch: Tensors) -> Future[Any]:
+    def _start(self, model: str, batch: Tensors) -> Future[Any]:
         future: Future[Any] = Future()
         self._client.async_infer(
-            self._name or ENSEMBLE,
+            model,
             [
-                self._grpc.InferInput(k, v.shape, "FP32").set_data_from_numpy(v)
-                for k, v in batch.items()
+                self._grpc.InferInput(name, rows.shape, "FP32").set_data_from_numpy(rows)
+                for name, rows in batch.items()
             ],
             lambda result, error: (
                 future.set_exception(error) if error else future.set_result(result)
@@ -89,25 +81,3 @@ class TritonEngine(Engine):
 
     def close(self) -> None:
         self._client.close()
-
-
-def add_to_triton(repository: Path, triton_repository: Path) -> str:
-    """Copy a model beside others, with its version after each name.
-
-    Triton's versions of one name share a config, so they could differ neither in shape nor in the
-    versions that an ensemble calls.
-    """
-    manifest = read_manifest(repository)
-    suffix = f"_{manifest.version}"
-    fused = [FUSED] if model_path(repository, manifest, FUSED).exists() else []
-    for name in (*(graph.name for graph in graphs(manifest)), *fused, ENSEMBLE):
-        target = triton_repository / (name + suffix)
-        if not (target / "config.pbtxt").exists():
-            version = str(manifest.version)
-            shutil.copytree(repository / name / version, target / version, dirs_exist_ok=True)
-            config = (repository / name / "config.pbtxt").read_text()
-            renamed = re.sub(
-                r'^(name|\s+model_name): "(\w+)"', rf'\1: "\2{suffix}"', config, flags=re.M
-            )
-            (target / "config.pbtxt").write_text(renamed)
-    return ENSEMBLE + suffix

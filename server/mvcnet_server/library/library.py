@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Sequence
 
+from mvcnet.errors import Code, MvcnetError
 from mvcnet.geometry import Array, Region
-from mvcnet.model import Engine
+from mvcnet.model import Engine, assess_each
 from mvcnet.schema import Labelling, Options, SimilarLesion, StoredLesion
 from mvcnet.tables import stored_side_mm
 from mvcnet_server.library.database import Database
@@ -80,13 +81,12 @@ class Library:
 
     def _vectors(self, regions: Sequence[Region]) -> list[Array | None]:
         """None for a region that is too small for this model."""
-        side_mm = self._engine.manifest.views.cube_side_mm
-        fits = [region.covers(side_mm(region.diameter_mm)) for region in regions]
-        usable = [
-            r.crop(side_mm(r.diameter_mm)) for r, fit in zip(regions, fits, strict=True) if fit
-        ]
-        found = iter(self._engine.run_regions(usable)[1].search_vectors if usable else ())
-        return [next(found) if fit else None for fit in fits]
+        try:
+            return [found.outputs["search_vector"] for found in assess_each(self._engine, regions)]
+        except MvcnetError as error:
+            if error.code != Code.REGION_TOO_SMALL:
+                raise
+        return [self._vectors([region])[0] for region in regions] if len(regions) > 1 else [None]
 
     def close(self) -> None:
         """Close the database."""

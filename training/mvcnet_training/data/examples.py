@@ -12,10 +12,11 @@ from tqdm import tqdm
 
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.geometry import Region, ViewSpec
-from mvcnet.table_cutting import cut_rows
+from mvcnet.pipeline import cut_rows
 from mvcnet.tables import Row, read_lesion_table, with_table_series
 
 SPHERE_DIAMETER = "sphere_diameter_mm"
+MOST_INSPECTED = 500  # of the lesions, before training
 # Turned planes reach further than the cube's faces, and shifted ones further still.
 _TURNED = 2**0.5
 _SHIFT_ROOM_MM = 6
@@ -23,6 +24,8 @@ _SHIFT_ROOM_MM = 6
 
 @dataclass(frozen=True, eq=False)
 class Example:
+    """One lesion to train on or to score."""
+
     id: str
     patient: str
     region: Region
@@ -31,10 +34,12 @@ class Example:
     numbers: dict[str, float] = field(default_factory=dict)  # ratings and other side tasks
 
     def unlabelled(self) -> Self:
+        """The same lesion without its label and ratings."""
         return replace(self, label=None, numbers={})
 
 
 def room_for(spec: ViewSpec) -> Callable[[float], float]:
+    """The cube to cut, so that turned and shifted views still lie inside it."""
     return lambda diameter_mm: _TURNED * spec.cube_side_mm(diameter_mm) + _SHIFT_ROOM_MM
 
 
@@ -44,7 +49,7 @@ def load_examples(
     columns: Sequence[str] = (),
     scans: Path | None = None,
 ) -> list[Example]:
-    """Read each scan once. `columns` are kept as numbers wherever they are filled in."""
+    """Cut the lesions of a table. `columns` are kept as numbers wherever they are filled in."""
     rows = read_lesion_table(table, also_required=("patient_id",))
     _check_spelling(rows)
     regions = {}
@@ -53,7 +58,7 @@ def load_examples(
             for index, outcome in outcomes.items():
                 if isinstance(outcome, MvcnetError):
                     raise rows[index].placed(outcome)
-                regions[index] = outcome[1]
+                regions[index] = outcome.region
             bar.update(len(outcomes))
     return [_example(row, index, regions[index], columns) for index, row in enumerate(rows)]
 
@@ -84,6 +89,7 @@ def _check_spelling(rows: Sequence[Row]) -> None:
 
 
 def classes_of(examples: Sequence[Example]) -> tuple[str, ...]:
+    """The table's labels, in order."""
     classes = tuple(sorted({example.label for example in examples if example.label}))
     if len(classes) < 2:
         raise refusal(
@@ -121,6 +127,7 @@ def with_label_fraction(examples: Sequence[Example], fraction: float, seed: int)
 
 
 def digest(examples: Sequence[Example], with_labels: bool) -> str:
+    """A hash of the lesions, under which a stage that was trained on them is filed."""
     hashed = hashlib.sha256()
     for example in examples:
         region = example.region

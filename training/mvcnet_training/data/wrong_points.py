@@ -62,6 +62,7 @@ class Background:
 
 
 def load_backgrounds(table: Path) -> list[Background]:
+    """Read a table of whole scans, each with all its lesions."""
     rows = read_lesion_table(table, also_required=("patient_id",))
     backgrounds = []
     for group in group_by_scan(rows):
@@ -75,6 +76,7 @@ def load_backgrounds(table: Path) -> list[Background]:
 
 
 def random_directions(count: int, rng: np.random.Generator) -> Array:
+    """Unit vectors, evenly over the sphere."""
     vectors = rng.standard_normal((count, 3))
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 

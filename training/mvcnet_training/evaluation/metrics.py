@@ -13,7 +13,7 @@ _BINS = 10
 
 
 def measure(truth: Array, probabilities: Array) -> Array:
-    """METRICS. With two classes the second is the positive; with more, each in turn, averaged."""
+    """Compute METRICS. Of two classes the second is positive; of more, each in turn, averaged."""
     classes = probabilities.shape[1]
     called = probabilities.argmax(axis=1)
     rows = []
@@ -69,4 +69,5 @@ def summarise(
 
 
 def rounded(value: float) -> float | None:
+    """A figure as JSON holds it: four decimals, or null."""
     return None if np.isnan(value) else round(float(value), 4)

@@ -29,10 +29,12 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums } img { wi
 
 
 def as_text(evaluation: Evaluation) -> str:
+    """The evaluation's tables, for a terminal."""
     return "\n\n".join(f"{title}\n{aligned(rows)}" for title, rows in _tables(evaluation.figures))
 
 
 def as_html(evaluation: Evaluation) -> str:
+    """The evaluation's tables and plots, as a page that needs no other file."""
     sections = [
         f"<h2>{escape(title)}</h2><table>{_row(header, 'th')}{''.join(map(_row, rows))}</table>"
         for title, (header, *rows) in _tables(evaluation.figures)

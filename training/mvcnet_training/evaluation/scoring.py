@@ -12,7 +12,7 @@ import numpy as np
 
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array, Region, ViewSpec
-from mvcnet.model import EmbeddedEngine, read_manifest
+from mvcnet.model import EmbeddedEngine, assess, read_manifest
 from mvcnet_training.data.examples import Example, with_label_fraction
 from mvcnet_training.data.wrong_points import Background
 from mvcnet_training.evaluation.baselines import SIMPLE_BASELINES, network_baselines
@@ -119,14 +119,15 @@ def evaluate_export(repository: Path, examples: Sequence[Example]) -> Evaluation
     engine, cohort = EmbeddedEngine(repository, manifest), Cohort(examples, manifest.classes)
 
     def predictor(regions: Sequence[Region]) -> Predictions:
-        outputs = engine.run_regions(regions)[1]
-        return Predictions(outputs.embeddings, outputs.probabilities, outputs.search_vectors)
+        found = assess(engine, regions)
+        names = ("embeddings", "probabilities", "search_vector")
+        return Predictions(*(np.stack([one.outputs[name] for one in found]) for name in names))
 
     runs = {MODEL: [run_model(cohort, lambda _: predictor, disturb=True)]} | _simple_baselines(
         cohort
     )
     regions = [example.region for example in examples]
-    abstentions = engine.abstentions(regions, engine.run_regions(regions)[1])
+    abstentions = [lesion.abstention for lesion in assess(engine, regions)]
     figures = {"exported_model": manifest.fingerprint} | _figures(cohort, runs, None)
     figures["abstention"] = {"lesions": _share([a is not None for a in abstentions])}
     return Evaluation(cohort, runs, figures)

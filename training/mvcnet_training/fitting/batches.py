@@ -17,6 +17,8 @@ _KEPT_BYTES = 2 << 30  # of views that are the same in every epoch
 
 
 class Batch(NamedTuple):
+    """What one step trains on."""
+
     members: Array  # of the whole batch, over all ranks
     views: list[int]
     inputs: Array  # the views in HU, of this rank's share, as is the next

@@ -27,10 +27,12 @@ _LABEL_SMOOTHING = 0.01
 
 
 def numeric_columns(recipe: Recipe) -> list[str]:
+    """The table's columns that a recipe reads as numbers."""
     return [SPHERE_DIAMETER, *recipe.side_tasks, *([recipe.rating.column] if recipe.rating else [])]
 
 
 def blueprint_for(recipe: Recipe, examples: Sequence[Example]) -> Blueprint:
+    """Fit a recipe's network to a table's classes, side tasks and cubes."""
     present = {column for example in examples for column in example.numbers}
     return Blueprint(
         recipe=recipe.model_copy(update={"views": limited_to_cubes(recipe.views, examples)}),

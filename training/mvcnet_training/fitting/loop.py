@@ -105,13 +105,13 @@ def fit_once(network: nn.Module, result: Path, fit: Callable[[Path], None]) -> N
 def _has_bfloat16(device: torch.device) -> bool:
     """Emulated, it is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _save(path: Path, objective: nn.Module, optimizers: Sequence[Optimizer], step: int) -> None:
     tensors = {f"weights/{name}": value for name, value in objective.state_dict().items()}
-    names = {weight: name for name, weight in objective.named_parameters()}
+    names: dict[Tensor, str] = {weight: name for name, weight in objective.named_parameters()}
     for optimizer in optimizers:
         for weight, state in optimizer.state.items():
             tensors |= {f"{names[weight]}/{name}": value for name, value in state.items()}

@@ -9,7 +9,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from mvcnet.errors import Code, refusal
-from mvcnet.model import WEIGHTS_FILE, shipped_repository
+from mvcnet.model import shipped_repository
+from mvcnet.model.manifest import WEIGHTS_FILE
 from mvcnet.saving import replacing
 from mvcnet_training.networks.classifier import Blueprint, MVCNet
 from mvcnet_training.networks.gate import Gate
@@ -20,14 +21,18 @@ CHECKPOINT_FILE = "model.safetensors"
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All of a trained model's networks."""
+
     network: MVCNet
     gate: Gate | None = None
 
     @property
     def modules(self) -> nn.Module:
+        """The networks as one module, whose state is what a file holds."""
         return nn.ModuleDict({"network": self.network} | ({"gate": self.gate} if self.gate else {}))
 
     def save(self, path: Path) -> None:
+        """Write the file, whole or not at all."""
         metadata = {
             "mvcnet_checkpoint_version": FORMAT_VERSION,
             "blueprint": self.network.blueprint.model_dump_json(),
@@ -37,7 +42,7 @@ class Checkpoint:
 
 
 def load_checkpoint(name: str | Path) -> Checkpoint:
-    """From a file, a training run's folder, a model repository, or the word "shipped"."""
+    """Load a file, a training run's folder, a model repository, or the word "shipped"."""
     path = shipped_repository() if name == "shipped" else Path(name)
     if path.is_dir():
         path /= WEIGHTS_FILE if (path / WEIGHTS_FILE).exists() else CHECKPOINT_FILE

@@ -63,6 +63,8 @@ def projector(sizes: Sequence[int]) -> nn.Module:
 
 
 class Verdict(NamedTuple):
+    """The head's outputs, under the names that the manifest gives them."""
+
     probabilities: Tensor
     search_vector: Tensor
     view_scores: Tensor  # batch x views x classes; with the base scores they add up to the logits
@@ -102,6 +104,7 @@ class Head(nn.Module):
 
     @torch.no_grad()
     def scale_scores(self, factor: float) -> None:
+        """Multiply the classes' logits, as calibration does."""
         for parameter in (self.weight, self.bias, self.diameter_weight):
             parameter[..., : self.classes] *= factor
 
@@ -124,6 +127,8 @@ class Head(nn.Module):
 
 
 class MVCNet(nn.Module):
+    """The classifier: an encoder for each view, and the head."""
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint = blueprint

@@ -39,6 +39,7 @@ class Gate(nn.Module):
         )
 
     def features(self, views_hu: Tensor, diameter_mm: Tensor) -> Tensor:
+        """The rings' shares, summarised over the views, and the diameter."""
         pixels = views_hu[:, :, :: self.stride, :: self.stride].flatten(2)[:, :, None]
         shares = (
             (pixels / _SOFTNESS_HU - self.levels / _SOFTNESS_HU).sigmoid() @ self.rings

@@ -13,6 +13,8 @@ _BATCH_SIZE = 32
 
 
 class Predictions(NamedTuple):
+    """A row for each lesion."""
+
     embeddings: Array
     probabilities: Array
     search_vectors: Array
@@ -20,6 +22,7 @@ class Predictions(NamedTuple):
 
 @torch.no_grad()
 def predict(network: MVCNet, regions: Sequence[Region]) -> Predictions:
+    """Classify Regions at their own centres and diameters."""
     network.eval()
     device, spec = network.head.bias.device, network.blueprint.recipe.views
     parts = []

@@ -24,6 +24,8 @@ _BUILT_IN = files("mvcnet_training") / "recipes"
 
 
 class Part(BaseModel):
+    """A part of a recipe. An unknown key is refused."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
@@ -38,6 +40,8 @@ class Block(Part):
 
 
 class Architecture(Part):
+    """The layers of an encoder and of its projector."""
+
     hu_windows: tuple[tuple[float, float], ...]  # one input channel each
     border_pixels: NonNegativeInt = 0  # left to the gate, which needs more surroundings
     blocks: tuple[Block, ...]
@@ -46,6 +50,8 @@ class Architecture(Part):
 
 
 class Augmentation(Part):
+    """How a lesion is varied each time that it is shown."""
+
     turn: bool = False  # turn and mirror the planes at random
     shift_mm: NonNegativeFloat = 0  # standard deviation on each axis
     thick_share: NonNegativeFloat = 0  # of lesions shown on slices of 2.5 to 5 mm
@@ -55,6 +61,8 @@ class Augmentation(Part):
 
 
 class Stage(Part):
+    """One run of the training loop."""
+
     objective: Literal["contrastive", "supervised"]
     encoders: Literal["private", "tied", "frozen"] = "private"
     epochs: PositiveInt
@@ -73,6 +81,7 @@ class Stage(Part):
 
     @property
     def is_augmented(self) -> bool:
+        """Whether a lesion looks different each time."""
         return self.augmentation != Augmentation()
 
 
@@ -86,6 +95,8 @@ class Rating(Part):
 
 
 class Recipe(Part):
+    """A network, and the stages that train it."""
+
     name: str
     description: str = ""
     views: ViewSpec
@@ -99,12 +110,14 @@ class Recipe(Part):
     applicability: Applicability = Applicability()
 
     def fine_tuned(self) -> Self:
+        """The recipe with `fine_tuning` in place of its supervised stages."""
         if self.fine_tuning is None:
             return self
         pretraining = [stage for stage in self.stages if stage.objective == "contrastive"]
         return self.model_copy(update={"stages": (*pretraining, self.fine_tuning)})
 
     def with_views(self, count: int) -> Self:
+        """The recipe on its first `count` views."""
         if not 2 <= count <= len(self.views.names):
             raise refusal(Code.INVALID_SETTINGS, f"Give 2 to {len(self.views.names)} views.")
         views = self.views.model_copy(update={"names": self.views.names[:count]})

@@ -11,6 +11,8 @@ _BENIGN_UP_TO, _MALIGNANT_FROM = 2.5, 3.5
 
 @dataclass(frozen=True)
 class Entry:
+    """A lesion, its scan, and the columns that its row will have."""
+
     patient: str
     scan: Path
     series_uid: str | None

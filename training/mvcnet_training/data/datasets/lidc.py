@@ -34,6 +34,7 @@ class _Outline:
 
 
 def lidc(annotations: Path, scans: Path) -> Iterator[Entry]:
+    """The nodules that at least three readers outlined, with the readers' mean ratings."""
     folders = _series_folders(scans)
     readings = {}
     for path in sorted(annotations.rglob("*.xml")) if annotations.is_dir() else [annotations]:

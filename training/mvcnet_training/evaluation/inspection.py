@@ -7,12 +7,11 @@ import numpy as np
 
 from mvcnet.geometry import ViewSpec, cut_views
 from mvcnet.reports.preview import contact_sheet
-from mvcnet_training.data.examples import Example
+from mvcnet_training.data.examples import MOST_INSPECTED, Example
 from mvcnet_training.fitting.gate import lesion_scores
 from mvcnet_training.networks.checkpoint import load_checkpoint
 from mvcnet_training.networks.gate import MIN_LESION_SCORE
 
-MOST_INSPECTED = 500
 _MOST_SHOWN = 48
 _SHOWN = ViewSpec(names=("axial", "coronal", "sagittal"), pixels=96, field_mm=48)
 
