@@ -41,7 +41,7 @@ def calls_a_second(callers: list[Callable[[], object]]) -> float:
 def run(folder: Path) -> None:
     scan, lesion = scan_and_lesion(folder)
     manifest = read_manifest(shipped_repository())
-    regions = cut_lesions(scan, [lesion], manifest.views.cube_side_mm).regions
+    regions = cut_lesions(scan, [lesion], manifest.widest_side_mm).regions
     as_region, views = prebuilt(Form({}, regions=region_files(regions))), torch.rand(1, 9, 224, 224)
     with running_gateway(folder) as gateway, Client(gateway.url) as client:
         url = f"{gateway.url}/v1/diagnose"

@@ -4,6 +4,7 @@ import base64
 from pathlib import Path
 
 from mvcnet.geometry import format_point
+from mvcnet.model.wording import shown_probabilities
 from mvcnet.printing import aligned
 from mvcnet.schema import Diagnosis, LesionResult
 
@@ -16,20 +17,26 @@ def as_text(diagnosis: Diagnosis) -> str:
 
 
 def _lesion_text(lesion: LesionResult) -> str:
-    place = f"{lesion.diameter_mm:g} mm at LPS {format_point(lesion.center_lps_mm)}"
+    place = f"at LPS {format_point(lesion.center_lps_mm)}"
+    if lesion.diameter_mm and not lesion.measured:
+        place = f"{lesion.diameter_mm:g} mm {place}"
     if lesion.instance_number is not None:
         place += f", instance {lesion.instance_number}"
     rows = [[f"Lesion {lesion.id}", place]]
+    if lesion.summary:
+        rows.append(["Finding", lesion.summary])
     if lesion.abstained:
         rows.append(["No answer", f"{lesion.abstained.message} [{lesion.abstained.code}]"])
     else:
-        shares = ", ".join(f"{name} {p:.3f}" for name, p in (lesion.probabilities or {}).items())
-        rows += [["Label", lesion.label or ""], ["Probabilities", shares]]
+        rows.append(
+            ["Rating", lesion.suspicion] if lesion.suspicion else ["Label", lesion.label or ""]
+        )
+        rows.append(["Probabilities", shown_probabilities(lesion.probabilities or {})])
     rows.append(["Embeddings", f"{len(lesion.views)} views x {len(lesion.views[0].embedding)}"])
     similar = []
     for other in lesion.similar:
-        size, rating = f"{other.diameter_mm:.1f} mm", str(other.rating or "-")
-        similar.append([other.id, f"{other.similarity:.3f}", other.label or "-", size, rating])
+        size, rating = f"{other.diameter_mm:.1f} mm", f"{other.rating:.1f}" if other.rating else "-"
+        similar.append([other.id, f"{other.similarity:.2f}", other.label or "-", size, rating])
     header = ["Similar lesion", "Similarity", "Label", "Diameter", "Rating"]
     return aligned(rows) + (f"\n\n{aligned([header, *similar])}" if similar else "")
 

@@ -6,8 +6,8 @@ only in their `Examiner`, which is a model in this process or a gateway over HTT
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -15,7 +15,7 @@ from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.geometry import CubeSide, Region, as_point
 from mvcnet.marks import Marks
 from mvcnet.model import Manifest
-from mvcnet.scan import Policy, ScanSource, open_scan
+from mvcnet.scan import Policy, Scan, ScanSource, open_scan
 from mvcnet.scan.base import CutLesion
 from mvcnet.schema import (
     Diagnosis,
@@ -100,19 +100,13 @@ def diagnose(
 ) -> Outcome:
     """Diagnose lesions of one scan, and write their reports if `options` include them."""
     with_report = "report" in options.include
-
-    def cut_and_examine() -> tuple[Cut, Findings]:
-        side_mm = examiner.manifest.views.cube_side_mm
+    with ExitStack() as cleanup:
         with timed("read"):
-            cut = cut_lesions(source, targets, side_mm, series_uid, with_report, policy)
-        return cut, examiner.examine(cut.regions, options)
-
-    try:
-        cut, findings = cut_and_examine()
-    except MvcnetError as error:
-        if error.code != Code.REGION_TOO_SMALL:
-            raise
-        cut, findings = cut_and_examine()  # a gateway has changed to a model that sees more
+            scan, lesions = cleanup.enter_context(_opened(source, targets, series_uid, policy))
+            cut = _cut(scan, lesions, examiner.manifest.likely_side_mm, with_report)
+        findings = _unless_too_small(examiner, cut.regions, options)
+        if findings is None:
+            cut, findings = _one_by_one(examiner, scan, cut, options)
     diagnosis = _complete(cut, findings)
     if not with_report:
         return Outcome(diagnosis)
@@ -121,13 +115,41 @@ def diagnose(
     return Outcome(diagnosis, build_reports(diagnosis, examiner.manifest, cut.regions, cut.images))
 
 
+def _unless_too_small(
+    examiner: Examiner, regions: Sequence[Region], options: Options
+) -> Findings | None:
+    try:
+        return examiner.examine(regions, options)
+    except MvcnetError as error:
+        if error.code != Code.REGION_TOO_SMALL:
+            raise
+    return None
+
+
+def _one_by_one(examiner: Examiner, scan: Scan, cut: Cut, options: Options) -> tuple[Cut, Findings]:
+    """Cut more for each lesion that needs it: it is larger than was likely, or the model is new."""
+    regions, found = [], list[Finding]()
+    for placement, region in zip(cut.placements, cut.regions, strict=True):
+        findings = _unless_too_small(examiner, [region], options) if len(cut.regions) > 1 else None
+        if findings is None:
+            lesion = Lesion(
+                center_lps_mm=placement.center_lps_mm, diameter_mm=placement.diameter_mm
+            )
+            _, (region,) = scan.cut([lesion], examiner.manifest.widest_side_mm)
+            findings = examiner.examine([region], options)
+        regions.append(region)
+        found += findings.lesions
+    assert findings is not None
+    return replace(cut, regions=regions), Findings(findings.model, found)
+
+
 def diagnose_regions(examiner: Examiner, regions: Sequence[Region], options: Options) -> Diagnosis:
     """Diagnose Regions that come without their scan. They are numbered from 1."""
     if "report" in options.include:
         raise refusal(
             Code.REPORT_NEEDS_DICOM, "A region has no patient. The SDK writes its report locally."
         )
-    first = regions[0].crop(examiner.manifest.views.cube_side_mm(regions[0].diameter_mm))
+    first = regions[0].at_most(examiner.manifest.likely_side_mm(regions[0].diameter_mm))
     scan = ScanFacts(series_uid=None, spacing_mm=first.grid.spacing_mm)
     placements = [
         Placement(id=str(n), center_lps_mm=as_point(r.center_lps_mm), diameter_mm=r.diameter_mm)
@@ -150,19 +172,29 @@ def cut_lesions(
     with_report: bool = False,
     policy: Policy | None = None,
 ) -> Cut:
-    """Open a scan and cut a Region around each lesion.
+    """Open a scan and cut a Region around each lesion."""
+    with _opened(source, targets, series_uid, policy) as (scan, lesions):
+        return _cut(scan, lesions, side_mm, with_report)
 
-    Marks that name their series choose it, where `series_uid` does not.
-    """
+
+def _cut(scan: Scan, lesions: Sequence[Lesion], side_mm: CubeSide, with_report: bool) -> Cut:
+    placements, regions = scan.cut(lesions, side_mm)
+    images = [scan.image_header(place) for place in placements] if with_report else []
+    return Cut(scan.facts, placements, regions, images)
+
+
+@contextmanager
+def _opened(
+    source: ScanSource, targets: Targets, series_uid: str | None, policy: Policy | None
+) -> Iterator[tuple[Scan, Sequence[Lesion]]]:
+    """Marks that name their series choose it, where `series_uid` does not."""
     marked = targets.series_uid if isinstance(targets, Marks) and series_uid is None else None
     try:
         with open_scan(source, series_uid or marked, policy) as scan:
             lesions = targets.lesions_on(scan) if isinstance(targets, Marks) else targets
             if not lesions:
                 raise refusal(Code.INVALID_LESION, "Give at least one lesion.")
-            placements, regions = scan.cut(lesions, side_mm)
-            images = [scan.image_header(place) for place in placements] if with_report else []
-            return Cut(scan.facts, placements, regions, images)
+            yield scan, lesions
     except MvcnetError as error:
         if marked and error.code == Code.SERIES_NOT_FOUND:
             raise refusal(

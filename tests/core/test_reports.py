@@ -51,7 +51,8 @@ def test_a_real_report_holds_the_result_and_is_filed_in_the_study(lidc, client, 
         io.BytesIO(diagnosis.reports[0].to_bytes())
     ).content.get_planar_roi_measurement_groups()
     values = [measurement.value for measurement in answered.get_measurements()]
-    assert values == pytest.approx([31, *diagnosis.lesions[0].probabilities.values()], abs=1e-5)
+    assert values == [31, 0.01, 0.99]  # never 0 or 1
+    assert diagnosis.lesions[0].probabilities["malignant"] > 0.985
     np.testing.assert_allclose(answered.roi.value, [[367.2, 350.76]], atol=0.01)
     assert len(abstained.get_measurements()) == 1
     assert "No answer" in abstained[0].ContentSequence[-2].TextValue

@@ -41,7 +41,12 @@ def add_lesion_arguments(parser: ArgumentParser, with_files: bool) -> None:
         parser.add_argument(
             flag(name), metavar=name.rpartition("_")[2].upper(), help="with --center-pixel"
         )
-    parser.add_argument("--diameter-mm", type=float, metavar="D", help="the longest diameter")
+    parser.add_argument(
+        "--diameter-mm",
+        type=float,
+        metavar="D",
+        help="the longest diameter; optional if the model outlines",
+    )
     parser.add_argument("--series-uid", metavar="UID", required=not with_files)
     if with_files:
         parser.add_argument(

@@ -19,7 +19,13 @@ from mvcnet.tables import Row, read_lesion_table, write_table
 
 Record = dict[str, Any]
 
-_LESIONS_A_REQUEST = 32
+_LESIONS_A_REQUEST = 8
+_MEASURED = {
+    "measured_diameter_mm": "diameter_mm",
+    "short_axis_mm": "short_axis_mm",
+    "volume_mm3": "volume_mm3",
+    "mean_hu": "mean_hu",
+}
 _COPIED = {
     "patient_id": "patient_id",
     "scan": "scan",
@@ -47,7 +53,7 @@ def run_batch(
         total=len(rows), initial=len(rows) - len(todo), unit="lesion", disable=None, file=sys.stderr
     )
     with bar, journal.open("a", encoding="utf-8") as log:
-        for outcomes in cut_rows(waiting, folder, manifest.views.cube_side_mm):
+        for outcomes in cut_rows(waiting, folder, manifest.widest_side_mm):
             for index, result in _diagnose(examiner, manifest, waiting, outcomes, similar):
                 key = keys[todo[index]]
                 records[key] = _record(result, manifest, with_vectors)
@@ -110,9 +116,20 @@ def _diagnose(
 def _record(result: LesionResult | MvcnetError, manifest: Manifest, with_vectors: bool) -> Record:
     place = ("x_mm", "y_mm", "z_mm", "diameter_mm")
     shares = [f"probability_{name}" for name in manifest.classes]
+    described = [*_MEASURED, "summary"] if manifest.outliner else []
+    described += [f"attribute_{scale.name}" for scale in manifest.attributes]
     vectors = [f"embedding_{name}" for name in manifest.views.names] if with_vectors else []
     record: Record = dict.fromkeys(
-        [*place, "predicted_label", *shares, "abstained", "similar_ids", "error_code", "error"]
+        [
+            *place,
+            "predicted_label",
+            *shares,
+            "abstained",
+            *described,
+            "similar_ids",
+            "error_code",
+            "error",
+        ]
     )
     record |= {"model_fingerprint": manifest.fingerprint}
     record |= dict.fromkeys([*vectors, "search_vector"] if with_vectors else [])
@@ -120,6 +137,10 @@ def _record(result: LesionResult | MvcnetError, manifest: Manifest, with_vectors
         return record | {"error_code": result.code, "error": result.detail}
     record |= zip(place, (*result.center_lps_mm, result.diameter_mm), strict=True)
     record |= {f"probability_{name}": p for name, p in (result.probabilities or {}).items()}
+    record |= {f"attribute_{name}": value for name, value in (result.attributes or {}).items()}
+    if result.measured:
+        record |= {column: getattr(result.measured, name) for column, name in _MEASURED.items()}
+        record["summary"] = result.summary
     if with_vectors:
         record |= zip(vectors, (view.embedding for view in result.views), strict=True)
         record["search_vector"] = result.search_vector
@@ -137,7 +158,9 @@ def _write_parquet(path: Path, records: Sequence[Record]) -> None:
     def kind(column: str) -> Any:
         if column.startswith(("embedding_", "search_vector")):
             return pyarrow.list_(pyarrow.float32())
-        is_number = column.endswith("_mm") or column.startswith("probability_")
+        is_number = column.endswith(("_mm", "_mm3", "_hu")) or column.startswith(
+            ("probability_", "attribute_")
+        )
         return pyarrow.float64() if is_number else pyarrow.string()
 
     schema = pyarrow.schema([(column, kind(column)) for column in records[0]])

@@ -67,6 +67,9 @@ def _add_result_arguments(parser: ArgumentParser) -> None:
     for name in _FILTERS:
         parser.add_argument(flag(name), metavar=name.rpartition("_")[2].upper())
     parser.add_argument("--json", action="store_true", help="print the whole reply")
+    parser.add_argument(
+        "--outline", action="store_const", const=True, help="with --json: add each lesion's outline"
+    )
     parser.add_argument("--preview", type=Path, metavar="PNG", help="save the views")
     parser.add_argument(
         "--report", type=Path, metavar="FOLDER", help="save the DICOM report and key image"
@@ -74,7 +77,9 @@ def _add_result_arguments(parser: ArgumentParser) -> None:
 
 
 def _options(args: Namespace) -> dict[str, Any]:
-    return given(args, "similar", *_FILTERS) | {"include": list(given(args, "preview", "report"))}
+    return given(args, "similar", *_FILTERS) | {
+        "include": list(given(args, "preview", "report", "outline"))
+    }
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from mvcnet.geometry.region import (
     CubeSide,
     Region,
     hash_scan,
+    needed_diameter,
 )
 from mvcnet.geometry.views import PLANES, ViewSpec, cut_views
 
@@ -46,4 +47,5 @@ __all__ = [
     "interpolate",
     "is_sound",
     "longest_chord",
+    "needed_diameter",
 ]

@@ -14,18 +14,28 @@ from mvcnet.geometry.grid import Grid, is_sound
 from mvcnet.geometry.interpolation import AIR_HU, interpolate
 from mvcnet.geometry.points import Array, LpsArray
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 always has a diameter
 MAX_DIAMETER_MM = 500
 DENSEST_HU = 32767.0
 SCAN_HASH_BYTES = 16
 
-# From a lesion's diameter to the side of the cube that is cut around it, both in mm.
-CubeSide = Callable[[float], float]
+# From a lesion's diameter, if known, to the side of the cube that is cut around it, both in mm.
+CubeSide = Callable[[float | None], float]
 
 
 def hash_scan(identity: str) -> bytes:
     """Derive the bytes that tell one scan from another without giving away its UID."""
     return hashlib.sha256(identity.encode()).digest()[:SCAN_HASH_BYTES]
+
+
+def needed_diameter(diameter_mm: float | None) -> float:
+    """Refuse a lesion that has no diameter, where nothing can measure one."""
+    if diameter_mm is None:
+        raise refusal(
+            Code.INVALID_LESION,
+            "This model has no outliner to measure a lesion with, so give diameter_mm.",
+        )
+    return diameter_mm
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,21 +47,35 @@ class Region:
     scan_ends: Array  # 3 x 2: whether the scan ends where the crop does
     scan_hash: bytes  # the same for all regions of one series
     center_lps_mm: LpsArray
-    diameter_mm: float
+    diameter_mm: float | None
+
+    @property
+    def known_diameter_mm(self) -> float:
+        """The diameter, for work that cannot do without one."""
+        return needed_diameter(self.diameter_mm)
 
     def covers(self, side_mm: float) -> bool:
         """Whether it holds all that the scan had of a cube around the centre."""
         _, beyond = self.grid.cube_box(self.center_lps_mm, side_mm)
         return not (beyond & ~self.scan_ends).any()
 
-    def crop(self, side_mm: float) -> Self:
-        """The region that the scan itself would give for a cube of this side."""
-        if not self.covers(side_mm):
+    def require(self, side_mm: float, center_lps_mm: LpsArray | None = None) -> None:
+        """Refuse if it lacks voxels that the scan had of a cube, by default around its centre."""
+        moved = self if center_lps_mm is None else replace(self, center_lps_mm=center_lps_mm)
+        if not moved.covers(side_mm):
             raise refusal(
                 Code.REGION_TOO_SMALL,
-                f"The model needs a cube of {side_mm:g} mm around the centre, and the region "
+                f"The model needs a cube of {side_mm:g} mm around the lesion, and the region "
                 "holds less. Cut it again for the model that GET /v1/model describes.",
             )
+
+    def crop(self, side_mm: float) -> Self:
+        """The region that the scan itself would give for a cube of this side."""
+        self.require(side_mm)
+        return self.at_most(side_mm)
+
+    def at_most(self, side_mm: float) -> Self:
+        """As much of a cube of this side as the region holds."""
         box, _ = self.grid.cube_box(self.center_lps_mm, side_mm)
         ends = self.scan_ends & self.grid.ends_touched(box)
         return replace(
@@ -80,8 +104,9 @@ class Region:
             "scan_ends": self.scan_ends,
             "scan_hash": np.frombuffer(self.scan_hash, np.uint8),
             "center_lps_mm": self.center_lps_mm,
-            "diameter_mm": np.array([self.diameter_mm], np.float64),
         }
+        if self.diameter_mm is not None:
+            tensors["diameter_mm"] = np.array([self.diameter_mm], np.float64)
         return safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in tensors.items()})
 
     @classmethod
@@ -103,7 +128,7 @@ class Region:
             return tensors[name].astype(np.float64)
 
         version = numbers("mvcnet_region_version", 1)[0]
-        if version != FORMAT_VERSION:
+        if version not in (1, FORMAT_VERSION):
             raise ValueError(f"its format is {version:g}, and this release reads {FORMAT_VERSION}")
         voxels = tensors["voxels_hu"].astype(np.float32)
         if voxels.ndim != 3 or min(voxels.shape) < 2:
@@ -116,8 +141,10 @@ class Region:
         grid = Grid(positions, steps, numbers("thicknesses_mm", slices), rows, columns)
         if not is_sound(positions, steps) or np.diff(grid.depths_mm).min() <= 0:
             raise ValueError("its slices must be flat and in order of depth")
-        center, diameter = numbers("center_lps_mm", 3), float(numbers("diameter_mm", 1)[0])
-        if not grid.contains(center) or not 0 < diameter <= MAX_DIAMETER_MM:
+        center, diameter = numbers("center_lps_mm", 3), None
+        if version == 1 or "diameter_mm" in tensors:
+            diameter = float(numbers("diameter_mm", 1)[0])
+        if not grid.contains(center) or not (diameter is None or 0 < diameter <= MAX_DIAMETER_MM):
             raise ValueError("its centre must lie inside it, and its diameter be positive")
         scan_hash = numbers("scan_hash", SCAN_HASH_BYTES).astype(np.uint8).tobytes()
         return cls(voxels, grid, numbers("scan_ends", 3, 2) != 0, scan_hash, center, diameter)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validato
 
 from mvcnet.geometry.interpolation import AIR_HU
 from mvcnet.geometry.points import Array
-from mvcnet.geometry.region import Region
+from mvcnet.geometry.region import Region, needed_diameter
 
 _X, _Y, _Z = np.eye(3)
 # The directions, in LPS, in which each view's columns and rows advance.
@@ -49,11 +49,11 @@ class ViewSpec(BaseModel):
             raise ValueError(f"names must be two or more of {', '.join(PLANES)}, each once")
         return self
 
-    def view_side_mm(self, diameter_mm: float) -> float:
+    def view_side_mm(self, diameter_mm: float | None) -> float:
         """The side of each view of a lesion of this diameter."""
-        return self.field_mm or diameter_mm + (self.margin_mm or 0)
+        return self.field_mm or needed_diameter(diameter_mm) + (self.margin_mm or 0)
 
-    def cube_side_mm(self, diameter_mm: float) -> float:
+    def cube_side_mm(self, diameter_mm: float | None) -> float:
         """The side of the cube, along the patient's axes, that holds all that the model sees."""
         return min(self.view_side_mm(diameter_mm), self.visible_mm or np.inf)
 

@@ -1,15 +1,17 @@
 """An exported model: its manifest, the engines that run it, and its reference lesions."""
 
+from mvcnet.model.applicability import Applicability
 from mvcnet.model.assessment import Assessment, assess, assess_each
 from mvcnet.model.embedded import Device, EmbeddedEngine
 from mvcnet.model.engine import MAX_BATCH_SIZE, Engine, Tensors
 from mvcnet.model.manifest import (
-    Applicability,
     Manifest,
     ServedModel,
     read_manifest,
     shipped_repository,
 )
+from mvcnet.model.outline import Outline
+from mvcnet.model.outliner_spec import OutlinerSpec
 from mvcnet.model.reference import Reference, ReferenceLesion, read_reference
 
 __all__ = [
@@ -20,6 +22,8 @@ __all__ = [
     "EmbeddedEngine",
     "Engine",
     "Manifest",
+    "Outline",
+    "OutlinerSpec",
     "Reference",
     "ReferenceLesion",
     "ServedModel",

@@ -1,24 +1,51 @@
-"""What a model makes of lesions: its outputs, and whether it applies to them at all."""
+"""What a model makes of lesions: their outlines, its outputs, and whether it applies at all."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
 from mvcnet.geometry import Array, Region, cut_views
+from mvcnet.model.applicability import size_mismatch
 from mvcnet.model.engine import MAX_BATCH_SIZE, Engine, Tensors
-from mvcnet.model.graphs import LESION_SCORE
-from mvcnet.schema import Abstention
+from mvcnet.model.graphs import LESION_SCORE, VALUE_SCORE
+from mvcnet.model.manifest import Manifest
+from mvcnet.model.outline import Outline
+from mvcnet.model.outlining import Sighting, find_outlines
+from mvcnet.schema import Abstention, Measurements
+
+# Where nothing was outlined and no diameter given, the views are still embedded, at this size.
+_PLACEHOLDER_DIAMETER_MM = 10.0
 
 
 @dataclass(frozen=True, eq=False)
-class Assessment:
-    """One lesion's views and outputs."""
+class Subject:
+    """What the classifier is shown for one point."""
+
+    region: Region  # centred on the outline and with its diameter, where there is one
+    outline: Outline | None  # only of a whole lesion under the point
+    abstention: Abstention | None
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment(Subject):
+    """One lesion's outline, views and outputs."""
 
     views_hu: Array
     outputs: Tensors  # by the manifest's names, without the batch axis
-    abstention: Abstention | None
+
+    @property
+    def measured(self) -> Measurements | None:
+        """The outline's measurements, if there is an outline."""
+        return self.outline.measured if self.outline else None
+
+    def attributes(self, manifest: Manifest) -> dict[str, float] | None:
+        """The side outputs by name, unless the model abstains or has none."""
+        if self.abstention or not manifest.attributes:
+            return None
+        pairs = zip(manifest.attributes, self.outputs["attributes"].tolist(), strict=True)
+        return {scale.name: round(value, 2) for scale, value in pairs}
 
 
 def assess_each(engine: Engine, regions: Iterable[Region]) -> Iterator[Assessment]:
@@ -30,13 +57,53 @@ def assess_each(engine: Engine, regions: Iterable[Region]) -> Iterator[Assessmen
 
 def assess(engine: Engine, regions: Sequence[Region]) -> list[Assessment]:
     """Run a model on Regions. It raises `region_too_small` if one lacks voxels that it needs."""
-    manifest = engine.manifest
-    regions = [region.crop(manifest.views.cube_side_mm(region.diameter_mm)) for region in regions]
-    views_hu = np.stack([cut_views(region, manifest.views) for region in regions])
-    outputs = engine.classify(views_hu, np.array([region.diameter_mm for region in regions]))
+    manifest, subjects = engine.manifest, find_subjects(engine, regions)
+    shown = [subject.region for subject in subjects]
+    views_hu = np.stack([cut_views(region, manifest.views) for region in shown])
+    outputs = engine.classify(views_hu, np.array([region.known_diameter_mm for region in shown]))
     found = []
-    for row, region in enumerate(regions):
+    for row, subject in enumerate(subjects):
         own = {name: values[row] for name, values in outputs.items()}
         score = own[LESION_SCORE].item() if LESION_SCORE in own else None
-        found.append(Assessment(views_hu[row], own, manifest.applicability.judge(region, score)))
+        abstention = subject.abstention or manifest.applicability.of_lesion_score(score)
+        found.append(Assessment(subject.region, subject.outline, abstention, views_hu[row], own))
     return found
+
+
+def find_subjects(engine: Engine, regions: Sequence[Region]) -> list[Subject]:
+    """Outline the lesion under each point, or take the caller's word if the model cannot."""
+    manifest, rules = engine.manifest, engine.manifest.applicability
+    if manifest.outliner is None:
+        regions = [r.crop(manifest.views.cube_side_mm(r.known_diameter_mm)) for r in regions]
+        return [
+            Subject(region, None, rules.of_diameter(region.diameter_mm) or rules.of_spacing(region))
+            for region in regions
+        ]
+    regions = [region.at_most(manifest.outliner.region_mm) for region in regions]
+    pairs = zip(regions, find_outlines(engine, regions), strict=True)
+    return [_outlined(manifest, region, sighting) for region, sighting in pairs]
+
+
+def _outlined(manifest: Manifest, region: Region, sighting: Sighting) -> Subject:
+    rules, outline, given_mm = manifest.applicability, sighting.outline, region.diameter_mm
+    unmeasurable = (
+        rules.of_spacing(region)
+        or rules.of_lesion_score(sighting.outputs[LESION_SCORE].item())
+        or rules.of_value_score(sighting.outputs[VALUE_SCORE].item())
+        or rules.of_outline(region, outline)
+    )
+    if unmeasurable or outline is None:
+        shown = replace(region, diameter_mm=given_mm or _PLACEHOLDER_DIAMETER_MM)
+        subject = Subject(shown, None, rules.of_diameter(given_mm) or unmeasurable)
+    else:
+        measured_mm = outline.measured.diameter_mm
+        abstention = (
+            rules.of_diameter(given_mm)
+            or rules.of_diameter(measured_mm, "measures")
+            or size_mismatch(given_mm, measured_mm)
+        )
+        shown = replace(region, center_lps_mm=outline.center_lps_mm, diameter_mm=measured_mm)
+        subject = Subject(shown, outline, abstention)
+    if not region.covers(manifest.widest_side_mm(given_mm)):
+        shown.require(manifest.views.cube_side_mm(shown.diameter_mm))
+    return subject

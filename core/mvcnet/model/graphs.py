@@ -8,6 +8,8 @@ ENSEMBLE = "mvcnet"
 FUSED = "mvcnet_fused"
 DIAMETER = "diameter_mm"
 LESION_SCORE = "lesion_score"
+OUTLINER = "outliner"
+FIELD, SHARES, VALUE_SCORE = "field_hu", "shares", "value_score"
 
 Shapes = dict[str, tuple[int, ...]]
 

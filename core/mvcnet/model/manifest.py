@@ -7,47 +7,15 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from mvcnet.errors import Code, explain, refusal
-from mvcnet.geometry import Region, ViewSpec
+from mvcnet.geometry import ViewSpec, needed_diameter
+from mvcnet.model.applicability import Applicability
 from mvcnet.model.graphs import DIAMETER, LESION_SCORE, Graph
-from mvcnet.schema import Abstention
+from mvcnet.model.outliner_spec import OutlinerSpec
+from mvcnet.model.wording import Attribute
 
 FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.safetensors"
-
-
-class Applicability(BaseModel):
-    """The lesions and scans that a model answers for. A rule that is None does not apply."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    diameter_mm: tuple[float, float] | None = None
-    max_spacing_mm: float | None = None
-    min_lesion_score: float | None = Field(default=None, description="Of the model's gate")
-    lesion_kind: str = "lesion"
-
-    def judge(self, region: Region, lesion_score: float | None) -> Abstention | None:
-        """Why the model does not apply to a lesion, or None if it does."""
-        diameter, spacing = region.diameter_mm, region.coarsest_spacing_mm
-        if self.diameter_mm and not self.diameter_mm[0] <= diameter <= self.diameter_mm[1]:
-            return Abstention(
-                code="diameter_out_of_range",
-                message=f"The model applies to diameters of {self.diameter_mm[0]:g} to "
-                f"{self.diameter_mm[1]:g} mm, and this is {diameter:g} mm.",
-            )
-        if self.max_spacing_mm and round(spacing, 1) > self.max_spacing_mm:
-            return Abstention(
-                code="spacing_out_of_range",
-                message=f"The model applies to slices up to {self.max_spacing_mm:g} mm thick or "
-                f"apart, and these reach {spacing:.1f} mm. Use a thinner reconstruction.",
-            )
-        if lesion_score is not None and lesion_score < (self.min_lesion_score or 0):
-            return Abstention(
-                code="no_lesion",
-                message=f"The model sees no {self.lesion_kind} of this size at this point. Check "
-                "the centre and its frame (LPS or RAS) in the preview.",
-            )
-        return None
 
 
 class Manifest(BaseModel):
@@ -65,6 +33,10 @@ class Manifest(BaseModel):
     hu_windows: tuple[tuple[float, float], ...] = Field(description="Applied inside the encoders")
     embedding_size: int
     search_vector_size: int
+    outliner: OutlinerSpec | None = Field(
+        default=None, description="Without one, it needs diameters"
+    )
+    attributes: tuple[Attribute, ...] = ()
     graphs: tuple[Graph, ...] = Field(description="In the order in which they run")
     applicability: Applicability
     figures: dict[str, Any] = Field(description="Measured by cross-validation")
@@ -76,6 +48,18 @@ class Manifest(BaseModel):
         for graph in self.graphs:
             found.setdefault(graph.call, []).append(graph)
         return found
+
+    def likely_side_mm(self, diameter_mm: float | None) -> float:
+        """The side of a cube around a point that is enough for most lesions of this diameter."""
+        if self.outliner is None:
+            return self.widest_side_mm(diameter_mm)
+        return self.outliner.likely_side_mm(diameter_mm)
+
+    def widest_side_mm(self, diameter_mm: float | None) -> float:
+        """The side of the cube around a point beyond which the model never looks."""
+        if self.outliner is None:
+            return self.views.cube_side_mm(needed_diameter(diameter_mm))
+        return self.outliner.region_mm
 
     def graph_path(self, repository: Path, name: str) -> Path:
         """Where a graph's ONNX file lies."""

@@ -5,7 +5,7 @@ import hashlib
 import io
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import highdicom as hd
@@ -19,6 +19,7 @@ from mvcnet import __version__
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Region, format_point
 from mvcnet.model import Manifest
+from mvcnet.model.wording import shown_probabilities, shown_probability
 from mvcnet.reports.preview import lesion_picture
 from mvcnet.schema import Diagnosis, DicomFile, LesionResult, ReportKind
 
@@ -113,10 +114,8 @@ def _written(kind: ReportKind, dataset: Dataset) -> Report:
 def _outcome(lesion: LesionResult) -> str:
     if lesion.abstained:
         return f"No answer: {lesion.abstained.message}"
-    shares = ", ".join(
-        f"{name} {share:.3f}" for name, share in (lesion.probabilities or {}).items()
-    )
-    return f"Model output: {lesion.label} ({shares})"
+    shares = shown_probabilities(lesion.probabilities or {})
+    return f"Model output: {lesion.suspicion or lesion.label} ({shares})"
 
 
 def _common(seed: str, kind: str, number: int) -> dict[str, Any]:
@@ -159,13 +158,19 @@ def _report(
 
 def _group(lesion: LesionResult, source: Dataset, manifest: Manifest, tracking_uid: str) -> Any:
     algorithm = hd.sr.AlgorithmIdentification(name=manifest.name, version=manifest.fingerprint[:12])
-    measurements = [hd.sr.Measurement(_DIAMETER, lesion.diameter_mm, _MILLIMETRE)]
+    measurements = []
+    if lesion.diameter_mm is not None:
+        measurements.append(hd.sr.Measurement(_DIAMETER, lesion.diameter_mm, _MILLIMETRE))
     for name, share in (lesion.probabilities or {}).items():
         meaning = f"Model's class: {name}".replace("\\", "/").encode()[:64].decode(errors="ignore")
         method = Concept(f"C-{hashlib.sha256(name.encode()).hexdigest()[:12]}", _SCHEME, meaning)
         measurements.append(
             hd.sr.Measurement(
-                _PROBABILITY, round(share, 6), _NO_UNITS, method=method, algorithm_id=algorithm
+                _PROBABILITY,
+                shown_probability(share),
+                _NO_UNITS,
+                method=method,
+                algorithm_id=algorithm,
             )
         )
     frames = [lesion.frame_number] if lesion.frame_number else None
@@ -178,7 +183,7 @@ def _group(lesion: LesionResult, source: Dataset, manifest: Manifest, tracking_u
         finding_type=_NODULE if is_nodule else _LESION,
         finding_sites=[hd.sr.FindingSite(_LUNG)] if is_nodule else None,
         algorithm_id=algorithm,
-        measurements=measurements,
+        measurements=measurements or None,
     )
     for text in (_outcome(lesion), f"{RESEARCH_ONLY} {manifest.description}"):
         group[0].ContentSequence.append(hd.sr.TextContentItem(_COMMENT, text, "CONTAINS"))
@@ -193,10 +198,12 @@ def _key_image(
     number: int,
     seed: str,
 ) -> Dataset:
+    if lesion.measured:
+        region = replace(region, center_lps_mm=np.array(lesion.measured.center_lps_mm))
     views = lesion_picture(region, manifest.views.cube_side_mm(lesion.diameter_mm))
     paragraphs = (
-        f"Lesion {lesion.id}: {lesion.diameter_mm:g} mm at LPS "
-        f"{format_point(lesion.center_lps_mm)}",
+        f"Lesion {lesion.id} at LPS {format_point(lesion.center_lps_mm)}",
+        lesion.summary or (f"{lesion.diameter_mm:g} mm" if lesion.diameter_mm else ""),
         _outcome(lesion),
         f"{manifest.name} {manifest.fingerprint[:12]}. {manifest.description}",
         RESEARCH_ONLY,

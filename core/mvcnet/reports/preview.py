@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mvcnet.geometry import Array, Region, ViewSpec, cut_views
+from mvcnet.geometry import PLANES, Array, Region, ViewSpec, cut_views
 
 _WINDOW_HU = (-1000, 400)
-_TILE_PIXELS = 160
+_TILE_PIXELS, _SMALL_TILE_PIXELS = 160, 40
 _CAPTION_PIXELS, _GAP_PIXELS = 16, 4
 
 
@@ -42,8 +42,29 @@ def view_sheet(names: Sequence[str], views_hu: Array) -> Image.Image:
 
 def lesion_picture(region: Region, side_mm: float | None = None) -> Image.Image:
     """The nine views at full sharpness, by default at a size that suits the lesion."""
-    spec = ViewSpec(pixels=_TILE_PIXELS, field_mm=side_mm or max(40, region.diameter_mm + 20))
+    spec = ViewSpec(pixels=_TILE_PIXELS, field_mm=side_mm or _fitting_side_mm(region))
     return view_sheet(spec.names, cut_views(region, spec))
+
+
+def small_picture(region: Region) -> bytes:
+    """The nine views as a PNG of a few kilobytes, at a pixel or so a millimetre."""
+    low, high = region.grid.bounds_lps_mm()
+    side_mm = min(_fitting_side_mm(region), float((high - low).max()))
+    views = cut_views(region, ViewSpec(pixels=_SMALL_TILE_PIXELS, field_mm=side_mm))
+    buffer = io.BytesIO()
+    grey(np.vstack(list(views))).save(buffer, "PNG", optimize=True)
+    return buffer.getvalue()
+
+
+def enlarged_picture(small: bytes) -> Image.Image:
+    """Lay out a `small_picture` as a `lesion_picture` is laid out."""
+    greys = np.asarray(Image.open(io.BytesIO(small)))
+    views_hu = np.interp(greys, (0, 255), _WINDOW_HU).reshape(len(PLANES), -1, greys.shape[1])
+    return view_sheet(tuple(PLANES), views_hu)
+
+
+def _fitting_side_mm(region: Region) -> float:
+    return max(40, (region.diameter_mm or 0) + 20)
 
 
 def png(picture: Image.Image) -> bytes:

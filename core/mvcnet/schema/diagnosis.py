@@ -17,7 +17,7 @@ class Placement(BaseModel):
 
     id: str
     center_lps_mm: LpsPoint
-    diameter_mm: float
+    diameter_mm: float | None = Field(description="As given; or else as measured, if it was")
     center_pixel: PixelPoint | None = None
     center_voxel: VoxelPoint | None = None
     instance_number: int | None = None
@@ -30,6 +30,16 @@ class Abstention(BaseModel):
 
     code: str
     message: str
+
+
+class Measurements(BaseModel):
+    """What the model measured of the lesion that it outlined."""
+
+    center_lps_mm: LpsPoint = Field(description="The centroid")
+    diameter_mm: float = Field(description="The longest in an axial plane")
+    short_axis_mm: float = Field(description="The width across that diameter, in its plane")
+    volume_mm3: float
+    mean_hu: float
 
 
 class View(BaseModel):
@@ -48,7 +58,7 @@ class SimilarLesion(BaseModel):
     diameter_mm: float
     rating: float | None = Field(default=None, description="The readers' mean rating")
     source: Source
-    picture: str | None = Field(default=None, description="For a site's lesion: its views' address")
+    picture: str | None = Field(default=None, description="The address of its views")
 
 
 class ViewEvidence(BaseModel):
@@ -76,6 +86,16 @@ class Finding(BaseModel):
     label: str | None
     probabilities: dict[str, float] | None
     abstained: Abstention | None
+    measured: Measurements | None = Field(default=None, description="Null if nothing was outlined")
+    attributes: dict[str, float] | None = Field(
+        default=None, description="The model's side outputs, on the scales in its manifest"
+    )
+    summary: str | None = Field(default=None, description="Its type and size, in words")
+    suspicion: str | None = Field(default=None, description="Its predicted rating, in words")
+    outline: list[list[LpsPoint]] | None = Field(
+        default=None,
+        description="Closed polygons on the scan's own slices. One inside another is a hole",
+    )
     views: list[View]
     search_vector: list[float]
     similar: list[SimilarLesion]
@@ -95,7 +115,10 @@ class LesionResult(Finding, Placement):
     def of(cls, placement: Placement, finding: Finding) -> Self:
         """Join what the scan's reader knows of a lesion to what the model found."""
         found = {name: getattr(finding, name) for name in Finding.model_fields}
-        return cls(**dict(placement), **found)
+        place = dict(placement)
+        if placement.diameter_mm is None and finding.measured:
+            place["diameter_mm"] = finding.measured.diameter_mm
+        return cls(**place, **found)
 
 
 class ModelIdentity(BaseModel):

@@ -14,7 +14,7 @@ Center = tuple[Coordinate, Coordinate, Coordinate]
 Diameter = Annotated[float, Field(allow_inf_nan=False, gt=0, le=MAX_DIAMETER_MM)]
 Text = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
 Uid = Annotated[str, Field(max_length=64, pattern=r"^[0-9]+(\.[0-9]+)*$")]
-Extra = Literal["preview", "evidence", "report"]
+Extra = Literal["preview", "evidence", "report", "outline"]
 Source = Literal["reference", "site"]
 
 
@@ -32,10 +32,12 @@ class Input(BaseModel):
 
 
 class Lesion(Input):
-    """A lesion's longest diameter, and its centre in exactly one frame."""
+    """A point in a lesion, in exactly one frame, and its longest diameter if that is known."""
 
     id: Text | None = Field(default=None, description="Echoed in the reply; 1, 2, … by default")
-    diameter_mm: Diameter = Field(description="The longest diameter")
+    diameter_mm: Diameter | None = Field(
+        default=None, description="The longest diameter; a model with an outliner needs none"
+    )
     center_lps_mm: Center | None = Field(default=None, description="DICOM patient coordinates")
     center_ras_mm: Center | None = Field(default=None, description="As in 3D Slicer and NIfTI")
     center_pixel: tuple[Coordinate, Coordinate] | None = Field(
@@ -66,7 +68,9 @@ class Options(Input):
     """What a diagnosis returns beside the probabilities."""
 
     similar: int = Field(default=5, ge=0, le=100, description="How many similar lesions")
-    include: tuple[Extra, ...] = Field(default=(), description="preview, evidence or report")
+    include: tuple[Extra, ...] = Field(
+        default=(), description="preview, evidence, report or outline"
+    )
     similar_label: Text | None = Field(default=None, description="Only neighbours with this label")
     similar_source: Source | None = Field(default=None, description="Only reference or site ones")
     similar_min_diameter_mm: Diameter | None = None

@@ -18,7 +18,7 @@ from mvcnet import __version__
 from mvcnet_server.api import problems
 from mvcnet_server.api.middleware.admission import Admission
 from mvcnet_server.api.middleware.observing import Observing
-from mvcnet_server.api.routes import diagnose, lesions, scans, status
+from mvcnet_server.api.routes import diagnose, lesions, reference, scans, status
 from mvcnet_server.service import Service, open_service
 from mvcnet_server.settings import Settings
 
@@ -53,7 +53,7 @@ def create_app(settings: Settings, scratch: Path) -> FastAPI:
         ),
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
     )
-    for module in (diagnose, lesions, scans, status):
+    for module in (diagnose, lesions, reference, scans, status):
         app.include_router(module.router)
     app.mount("/viewer", StaticFiles(directory=_VIEWER))
 

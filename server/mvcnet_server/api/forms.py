@@ -43,7 +43,7 @@ def parse_form(upload: Upload, extras: type[Extras], limits: Limits) -> Submissi
     if not regions and bool(lesions) == bool(annotations):
         raise refusal(
             Code.INVALID_LESION,
-            f"Give diameter_mm with one of {', '.join(CENTER_FIELDS)}; or lesions; or annotations.",
+            f"Give a point as one of {', '.join(CENTER_FIELDS)}; or lesions; or annotations.",
         )
     limits.check_lesions(len(regions))
     own_fields = extras(**_values(upload.fields, extras.model_fields))

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from mvcnet.geometry import Array, Region
 from mvcnet.model import Assessment, Engine, Manifest, assess_each
+from mvcnet.model.wording import summary, suspicion
 from mvcnet.pipeline import Findings
 from mvcnet.reports.preview import png, view_sheet
 from mvcnet.schema import Finding, ModelIdentity, Options, SimilarLesion, View
@@ -31,19 +32,24 @@ class Diagnoser:
         """Run the model on each Region, and search for similar lesions."""
         with timed("model"):
             assessments = list(assess_each(self._engine, regions))
-        pairs = zip(regions, assessments, strict=True)
-        found = [self._finding(assessment, region, options) for region, assessment in pairs]
+        found = [self._finding(assessment, options) for assessment in assessments]
         identity = ModelIdentity(name=self.manifest.name, fingerprint=self.manifest.fingerprint)
         return Findings(identity, found)
 
-    def _finding(self, assessment: Assessment, region: Region, options: Options) -> Finding:
+    def _finding(self, assessment: Assessment, options: Options) -> Finding:
         outputs, abstention = assessment.outputs, assessment.abstention
+        region, outline = assessment.region, assessment.outline
         classes, names = self.manifest.classes, self.manifest.views.names
         embeddings = zip(names, outputs["embeddings"].tolist(), strict=True)
+        scales, attributes = self.manifest.attributes, assessment.attributes(self.manifest)
         finding = Finding(
             label=None,
             probabilities=None,
             abstained=abstention,
+            measured=assessment.measured,
+            attributes=attributes,
+            summary=summary(scales, attributes, assessment.measured),
+            suspicion=suspicion(scales, attributes),
             views=[View(name=name, embedding=embedding) for name, embedding in embeddings],
             search_vector=outputs["search_vector"].tolist(),
             similar=[],
@@ -58,7 +64,9 @@ class Diagnoser:
                     finding.similar = self._lesions.similar(vector, region.scan_hash, options)
             if "evidence" in options.include:
                 with timed("evidence"):
-                    finding.evidence = find_evidence(self._engine, assessment, region.diameter_mm)
+                    finding.evidence = find_evidence(self._engine, assessment)
+        if "outline" in options.include and outline:
+            finding.outline = outline.polygons(region.grid)
         if "preview" in options.include:
             finding.preview = base64.b64encode(png(view_sheet(names, assessment.views_hu))).decode()
         LESIONS.labels(abstention.code if abstention else "answered").inc()

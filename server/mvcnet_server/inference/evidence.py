@@ -12,13 +12,14 @@ _PATCHES = 10  # a side
 _LUNG_HU = -850
 
 
-def find_evidence(engine: Engine, lesion: Assessment, diameter_mm: float) -> Evidence:
+def find_evidence(engine: Engine, lesion: Assessment) -> Evidence:
     """Split a lesion's logits among its views, and map what matters in each.
 
     Views add up independently, so one run can cover the same patch in all of them.
     """
     classes, spec = engine.manifest.classes, engine.manifest.views
     views_hu, outputs = lesion.views_hu, lesion.outputs
+    diameter_mm = lesion.region.known_diameter_mm
     edges = np.linspace(0, spec.pixels, _PATCHES + 1).astype(int)
     covered = np.repeat(views_hu[None], _PATCHES**2, axis=0)
     for copy, (down, across) in zip(covered, np.ndindex(_PATCHES, _PATCHES), strict=True):

@@ -21,7 +21,7 @@ def check_against_cpu(settings: Settings) -> str:
     """Run the synthetic chest both ways, and say how far they differ, or refuse."""
     with closing(open_engine(settings)) as engine:
         manifest, repository = engine.manifest, settings.model_repository
-        regions = cut_lesions(chest_series(), NODULES, manifest.views.cube_side_mm).regions
+        regions = cut_lesions(chest_series(), NODULES, manifest.widest_side_mm).regions
         found = assess(engine, regions)
     expected = assess(EmbeddedEngine(repository, manifest), regions)
     indexes = [

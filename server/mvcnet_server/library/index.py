@@ -64,6 +64,7 @@ class SearchIndex:
         self._labels: list[str | None] = []
         self._label_codes: dict[str | None, int] = {}
         self._reference: Sequence[ReferenceLesion] = ()
+        self._has_pictures = False
         self._greatest_key = 0
 
     @classmethod
@@ -71,7 +72,7 @@ class SearchIndex:
         """Build an index that starts with a model's reference lesions."""
         reference = read_reference(repository)
         index = cls(reference.vectors.shape[1], device)
-        index._reference = reference.lesions
+        index._reference, index._has_pictures = reference.lesions, reference.has_pictures
         entries: list[Entry] = [
             (-number, "", r.label, r.diameter_mm, bytes.fromhex(r.scan_hash), r.patient_key)
             for number, r in enumerate(reference.lesions, 1)
@@ -163,6 +164,9 @@ class SearchIndex:
             others &= columns["patient"][rows] != _patient_numbers([options.patient_key])[0]
         return others
 
+    def _reference_picture(self, number: int) -> str | None:
+        return f"/v1/reference/{number}/views.png" if self._has_pictures else None
+
     def _describe(self, rows: Array, scores: Array) -> list[SimilarLesion]:
         found = []
         for row, score in zip(rows, scores, strict=False):
@@ -176,7 +180,9 @@ class SearchIndex:
                     diameter_mm=round(float(self._columns["diameter_mm"][row]), 4),
                     rating=reference.rating if reference else None,
                     source="reference" if reference else "site",
-                    picture=None if reference else picture_address(site_id),
+                    picture=self._reference_picture(-key)
+                    if reference
+                    else picture_address(site_id),
                 )
             )
         return found

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
-from mvcnet.errors import Code, MvcnetError
+from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.geometry import Array, Region
 from mvcnet.model import Engine, assess_each
 from mvcnet.schema import Labelling, Options, SimilarLesion, StoredLesion
@@ -35,6 +36,7 @@ class Library:
         kept = [
             r.crop(side) if r.covers(side) else r for r, side in zip(regions, sides, strict=True)
         ]
+        kept = [self._with_diameter(region) for region in kept]
         added = self.store.add(kept, self._vectors(kept), labelling)
         for lesion in added:
             log("lesion added", lesion_id=lesion.id)
@@ -78,6 +80,15 @@ class Library:
                 self.store.save_vectors(dict(zip(pending, vectors, strict=True)))
                 log("lesions embedded", count=len(pending))
             self._embedded_up_to = max(pending, default=now)
+
+    def _with_diameter(self, region: Region) -> Region:
+        if region.diameter_mm is not None:
+            return region
+        (found,) = assess_each(self._engine, [region])
+        if found.measured is None:
+            assert found.abstention is not None
+            raise refusal(Code.INVALID_LESION, found.abstention.message)
+        return replace(region, diameter_mm=found.measured.diameter_mm)
 
     def _vectors(self, regions: Sequence[Region]) -> list[Array | None]:
         """None for a region that is too small for this model."""

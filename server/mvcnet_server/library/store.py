@@ -31,7 +31,7 @@ def lesion_id(region: Region) -> str:
     The voxels count too, since anonymisers can give two scans one UID.
     """
     center = region.center_lps_mm.round(4).round(2) + 0.0  # as exported; -0.0 becomes 0.0
-    described = repr((center.tolist(), round(region.diameter_mm, 2), region.scan_hash))
+    described = repr((center.tolist(), round(region.known_diameter_mm, 2), region.scan_hash))
     index, pixel = region.grid.nearest_slice(center + _OFF_LATTICE)
     column, row = np.floor(pixel).astype(int)
     core = region.voxels_hu[index, max(row - 2, 0) : row + 3, max(column - 2, 0) : column + 3]

@@ -20,7 +20,7 @@ router = APIRouter(tags=["diagnosis"])
 async def diagnose(request: Request) -> Response:
     """Embeddings, class probabilities and similar lesions, for each lesion of one scan."""
     service = service_of(request)
-    async with lesion_form(request, Options, service.engine.manifest.views.cube_side_mm) as form:
+    async with lesion_form(request, Options, service.engine.manifest.widest_side_mm) as form:
         return json_reply(await run_sync(service.diagnose, form))
 
 

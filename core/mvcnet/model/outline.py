@@ -1,0 +1,115 @@
+"""A lesion's outline: its measurements, and its polygons on the scan's own slices."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mvcnet.geometry import Array, Grid, Point, as_point, interpolate
+from mvcnet.schema import Measurements
+
+# The least share of a voxel that counts as inside. Overlap with a majority is best just below half.
+INSIDE = 0.45
+# Readers measure between the outer corners of the pixels that they enclose, and follow spurs that
+# their mean outline smooths away. These two make the outline's diameter agree with theirs.
+_DIAMETER_SHARE, _CORNERS_MM = 0.25, 0.25
+_ANGLES = np.linspace(0, np.pi, 90, endpoint=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """A lesion in a field of cubic voxels along the patient's z, y and x."""
+
+    shares: Array  # of each voxel that is inside
+    voxels_hu: Array
+    corner_lps_mm: Array  # the centre of the first voxel
+    pitch_mm: float
+
+    @cached_property
+    def inside_lps_mm(self) -> Array:
+        """The centres of the voxels that are inside."""
+        indexes = np.argwhere(self.shares >= INSIDE)
+        return np.asarray(self.corner_lps_mm + indexes[:, ::-1] * self.pitch_mm)
+
+    @cached_property
+    def center_lps_mm(self) -> Array:
+        """The centroid."""
+        profiles = [self.shares.sum(axes, float) for axes in ((0, 1), (0, 2), (1, 2))]
+        index = [np.average(np.arange(len(profile)), weights=profile) for profile in profiles]
+        return np.asarray(self.corner_lps_mm + np.array(index) * self.pitch_mm)
+
+    @property
+    def extent_mm(self) -> float:
+        """The longest side of the box that holds it."""
+        return float(np.ptp(self.inside_lps_mm, axis=0).max() + self.pitch_mm)
+
+    @property
+    def overflows(self) -> bool:
+        """Whether it reaches a face of its field, and so may go on beyond it."""
+        inside = self.shares >= INSIDE
+        return bool(inside.sum() > inside[1:-1, 1:-1, 1:-1].sum())
+
+    @cached_property
+    def measured(self) -> Measurements:
+        """Its size, place and density."""
+        long_mm, short_mm = self._axes_mm()
+        return Measurements(
+            center_lps_mm=as_point(self.center_lps_mm.round(2)),
+            diameter_mm=round(long_mm, 2),
+            short_axis_mm=round(short_mm, 2),
+            volume_mm3=round(float(self.shares.sum(dtype=float)) * self.pitch_mm**3, 1),
+            mean_hu=round(float(self.voxels_hu[self.shares >= INSIDE].mean())),
+        )
+
+    def _axes_mm(self) -> tuple[float, float]:
+        """The longest diameter in any axial plane, and the width across it in that plane."""
+        directions = np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
+        planes = self.shares[self.shares.max(axis=(1, 2)) >= _DIAMETER_SHARE]
+        edges = (np.vstack(_contours(plane, _DIAMETER_SHARE)) for plane in planes)
+        widths = max((np.ptp(edge @ directions, axis=0) for edge in edges), key=np.max)
+        long = int(widths.argmax())
+        across = widths[(long + len(_ANGLES) // 2) % len(_ANGLES)]
+        return float(widths[long] * self.pitch_mm + _CORNERS_MM), float(
+            across * self.pitch_mm + _CORNERS_MM
+        )
+
+    def shares_on(self, grid: Grid) -> Array:
+        """The share inside at each voxel of another grid."""
+        count = len(self.shares)
+        own = Grid(
+            self.corner_lps_mm + np.outer(np.arange(count), (0, 0, self.pitch_mm)),
+            np.eye(3)[:2] * self.pitch_mm,
+            np.zeros(count),
+            *self.shares.shape[1:],
+        )
+        pixels = np.indices((grid.rows, grid.columns)).reshape(2, -1)[::-1].T
+        offsets = (grid.positions_lps_mm - self.corner_lps_mm)[
+            :, None
+        ] + pixels @ grid.pixel_steps_lps_mm
+        found = interpolate(
+            own, self.shares, self.corner_lps_mm, offsets.reshape(-1, 3).T.astype(np.float32)
+        )
+        return np.maximum(found, 0).reshape(grid.shape)
+
+    def polygons(self, grid: Grid) -> list[list[Point]]:
+        """Closed polygons in LPS on the grid's slices. One that lies inside another is a hole."""
+        reach_mm = np.abs(self.inside_lps_mm - self.center_lps_mm).max() + 2 * self.pitch_mm
+        near = grid.crop(grid.cube_box(self.center_lps_mm, 2 * reach_mm)[0])
+        shares = self.shares_on(near)
+        # A small lesion between two thick slices is drawn where most of it is.
+        level = INSIDE if shares.max() > INSIDE else shares.max() / 2
+        return [
+            [as_point(point) for point in (position + contour @ near.pixel_steps_lps_mm).round(3)]
+            for position, plane in zip(near.positions_lps_mm, shares, strict=True)
+            for contour in _contours(plane, level)
+        ]
+
+
+def _contours(plane: Array, level: float) -> list[Array]:
+    """Closed lines at one level, as columns and rows. Each ends on its first point."""
+    from contourpy import contour_generator
+
+    padded = np.zeros(np.add(plane.shape, 2))
+    padded[1:-1, 1:-1] = plane
+    lines = contour_generator(z=padded, line_type="Separate").lines(level - 1e-6)
+    return [np.asarray(line) - 1 for line in lines]

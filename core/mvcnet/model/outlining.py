@@ -1,0 +1,126 @@
+"""Finds the lesion under a point, by moving the outliner's field until it is centred on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from mvcnet.geometry import Array, Grid, Point, Region, as_point, interpolate
+from mvcnet.model.engine import Engine, Tensors
+from mvcnet.model.graphs import FIELD, LESION_SCORE, OUTLINER, SHARES
+from mvcnet.model.outline import INSIDE, Outline
+from mvcnet.model.outliner_spec import OutlinerSpec
+
+_MOST_PASSES = 6
+_HOPELESS_SCORE = 0.01
+# Points often lie exactly between two voxels, where rounding errors would pick either.
+_OFF_LATTICE_MM = 0.0123
+_FRINGE_VOXELS = 2  # around an outline, where voxels are partly inside
+
+
+class _Place(NamedTuple):
+    level: int  # the index of the pitch
+    center_lps_mm: Point
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """What the outliner saw in one field."""
+
+    outline: Outline | None
+    outputs: Tensors
+
+
+def find_outlines(engine: Engine, regions: Sequence[Region]) -> list[Sighting]:
+    """Outline what lies under each Region's point.
+
+    A field is centred on the scan's own voxels, so that searches from different points in one
+    lesion end in the very same field, and give the very same answer.
+    """
+    spec = engine.manifest.outliner
+    assert spec is not None
+    searches = [_Search(region, spec) for region in regions]
+    while active := [search for search in searches if search.result is None]:
+        fields_hu = np.stack([search.field_hu() for search in active])
+        outputs = engine.run(OUTLINER, {FIELD: fields_hu})
+        for row, search in enumerate(active):
+            search.advance(fields_hu[row], {name: rows[row] for name, rows in outputs.items()})
+    return [search.result for search in searches if search.result]
+
+
+def cut_field(region: Region, center_lps_mm: Array, pitch_mm: float, voxels: int) -> Array:
+    """A cube of HU along the patient's z, y and x."""
+    offsets = _unit_offsets(voxels) * np.float32(pitch_mm)
+    values = interpolate(region.grid, region.voxels_hu, center_lps_mm, offsets)
+    return values.reshape(voxels, voxels, voxels)
+
+
+@cache
+def _unit_offsets(voxels: int) -> Array:
+    indexes = np.indices((voxels,) * 3, np.float32).reshape(3, -1)[::-1]
+    return np.asarray(indexes - np.float32((voxels - 1) / 2))
+
+
+class _Search:
+    def __init__(self, region: Region, spec: OutlinerSpec) -> None:
+        self._region, self._spec = region, spec
+        self._place = self._place_at(region.center_lps_mm, 0)
+        self._seen: dict[_Place, Sighting] = {}
+        self.result: Sighting | None = None
+
+    def field_hu(self) -> Array:
+        spec, center = self._spec, np.array(self._place.center_lps_mm)
+        pitch_mm = spec.pitches_mm[self._place.level]
+        if not self._region.covers(spec.region_mm):
+            self._region.require(spec.voxels * pitch_mm, center)
+        return cut_field(self._region, center, pitch_mm, spec.voxels)
+
+    def advance(self, field_hu: Array, outputs: Tensors) -> None:
+        """Take in one field's outputs, and either settle or choose the next field."""
+        outline = self._outline_in(field_hu, outputs[SHARES])
+        sighting = self._seen[self._place] = Sighting(outline, outputs)
+        if outline is None or (outputs[LESION_SCORE] < _HOPELESS_SCORE and not outline.overflows):
+            self.result = sighting
+            return
+        following = self._place_at(outline.center_lps_mm, self._spec.level_for(outline.extent_mm))
+        places = list(self._seen)
+        if following in self._seen:  # of fields that lead to one another, always take the same
+            self.result = self._seen[max(places[places.index(following) :])]
+        elif len(places) == _MOST_PASSES:
+            self.result = sighting
+        self._place = following
+
+    def _place_at(self, point_lps_mm: Array, level: int) -> _Place:
+        # A field has an even number of voxels, so its centre lies half a voxel from theirs.
+        half_mm = self._spec.pitches_mm[level] / 2
+        voxel = _nearest_voxel(self._region.grid, point_lps_mm + half_mm + _OFF_LATTICE_MM)
+        return _Place(level, as_point((voxel - half_mm).round(4)))
+
+    def _outline_in(self, field_hu: Array, shares: Array) -> Outline | None:
+        """The one connected part that is nearest to the field's centre."""
+        from scipy import ndimage
+
+        parts, count = ndimage.label(shares >= INSIDE)
+        if not count:
+            return None
+        marked = np.flatnonzero(parts)
+        nearest = marked[np.square(_unit_offsets(len(shares))[:, marked]).sum(axis=0).argmin()]
+        is_own = parts == parts.flat[nearest]
+        is_near = ndimage.maximum_filter(is_own, 2 * _FRINGE_VOXELS + 1)
+        pitch_mm = self._spec.pitches_mm[self._place.level]
+        corner = np.array(self._place.center_lps_mm) - pitch_mm * (len(shares) - 1) / 2
+        return Outline(shares * (is_own | (is_near & (parts == 0))), field_hu, corner, pitch_mm)
+
+
+def _nearest_voxel(grid: Grid, point_lps_mm: Array) -> Array:
+    """The nearest voxel's centre, with wide steps divided into parts of about a millimetre."""
+    index, pixel = grid.nearest_slice(point_lps_mm)
+    parts = np.maximum(1, np.floor(np.add(grid.spacing_mm[:2], 0.6)))
+    on_slice = grid.pixel_to_lps(index, *np.round(pixel * parts) / parts)
+    above_mm = (point_lps_mm - on_slice) @ grid.normal
+    lower = np.clip(index - (above_mm < 0), 0, grid.shape[0] - 2)
+    gap_mm = grid.depths_mm[lower + 1] - grid.depths_mm[lower]
+    step_mm = gap_mm / max(1, np.floor(gap_mm + 0.6))
+    return np.asarray(on_slice + grid.normal * step_mm * np.round(above_mm / step_mm))
