@@ -1,16 +1,13 @@
-"""Every call of the SDK."""
+"""The SDK's connection, and its calls that diagnose."""
 
 from collections.abc import Sequence
-from types import EllipsisType
 from typing import Any, Self
-from urllib.parse import quote
 
 import httpx
 
 from mvcnet import pipeline
-from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Region
-from mvcnet.marks import MarkSource, read_marks
+from mvcnet.marks import MarkSource
 from mvcnet.model import ServedModel
 from mvcnet.scan import ScanSource
 from mvcnet.scan.opening import files_to_upload, scan_files
@@ -18,21 +15,19 @@ from mvcnet.schema import (
     Diagnosis,
     Extra,
     HeldScan,
-    Labelling,
     Lesion,
     Options,
     PacsRequest,
     Source,
-    StoredLesion,
-    StoredLesions,
 )
-from mvcnet.tables import stored_side_mm
-from mvcnet_client.form import Form, region_files
+from mvcnet_client.call_arguments import api_path, listed, targets_of
+from mvcnet_client.form import Form
+from mvcnet_client.library_calls import LibraryCalls
 from mvcnet_client.remote_examiner import RemoteExaminer
 from mvcnet_client.session import DEFAULT_URL, Session, http_options
 
 
-class Client:
+class Client(LibraryCalls):
     """A connection to a gateway. Threads may share one.
 
     `api_key` defaults to MVCNET_API_KEY. The timeout bounds each wait for the network.
@@ -120,9 +115,9 @@ class Client:
         if upload or isinstance(scan, HeldScan):
             fields = options.model_dump(exclude_defaults=True)
             fields |= {"series_uid": series_uid, "diameter_mm": diameter_mm}
-            form = _whole_scan_form(scan, _listed(lesions), annotations, fields)
+            form = _whole_scan_form(scan, listed(lesions), annotations, fields)
             return self._session.ask(Diagnosis, "POST", "/v1/diagnose", form=form)
-        targets = _targets(lesions, annotations, diameter_mm)
+        targets = targets_of(lesions, annotations, diameter_mm)
         return pipeline.diagnose(self.examiner, scan, targets, options, series_uid).as_reply()
 
     def diagnose_regions(self, regions: Sequence[Region], options: Options) -> Diagnosis:
@@ -161,7 +156,7 @@ class Client:
         request = PacsRequest(
             study_uid=study_uid,
             series_uid=series_uid,
-            lesions=tuple(_listed(lesions)),
+            lesions=tuple(listed(lesions)),
             annotation_uid=annotation_uid,
             diameter_mm=diameter_mm,
             store_report=store_report,
@@ -174,7 +169,7 @@ class Client:
             patient_key=patient_key,
         )
         body = request.model_dump(mode="json", exclude_defaults=True)
-        return self._session.ask(Diagnosis, "POST", _path("pacs", name, "diagnose"), json=body)
+        return self._session.ask(Diagnosis, "POST", api_path("pacs", name, "diagnose"), json=body)
 
     def hold_scan(self, scan: ScanSource) -> HeldScan:
         """Upload a whole scan once. The result stands for it in `diagnose` until it expires.
@@ -190,111 +185,15 @@ class Client:
 
         >>> client.release_scan(held)
         """
-        self._session.send("DELETE", _path("scans", scan.id), repeatable=False)
+        self._session.send("DELETE", api_path("scans", scan.id), repeatable=False)
 
-    def add_lesions(
-        self,
-        scan: ScanSource,
-        lesions: Lesion | Sequence[Lesion] = (),
-        *,
-        annotations: "MarkSource | None" = None,
-        diameter_mm: float | None = None,
-        series_uid: str | None = None,
-        label: str | None = None,
-        patient_key: str | None = None,
-        metadata: dict[str, Any] | None = None,
-    ) -> list[StoredLesion]:
-        """Add lesions of a scan to the site's library. They are named as for `diagnose`.
-
-        A lesion that is there already takes the `label`, `patient_key` or `metadata` given.
-
-        >>> (stored,) = client.add_lesions("ct.zip", lesion, label="hamartoma", patient_key="p7")
-        """
-        fields: dict[str, Any] = {"label": label, "patient_key": patient_key, "metadata": metadata}
-        labelling = Labelling(**{name: v for name, v in fields.items() if v is not None})
-        targets = _targets(lesions, annotations, diameter_mm)
-        cut = pipeline.cut_lesions(scan, targets, stored_side_mm, series_uid)
-        return self.add_regions(cut.regions, labelling)
-
-    def add_regions(self, regions: Sequence[Region], labelling: Labelling) -> list[StoredLesion]:
-        """Add Regions that are already cut to the site's library.
-
-        >>> from mvcnet.schema import Labelling
-        >>> client.add_regions([region], Labelling(label="hamartoma"))
-        """
-        form = Form(labelling.model_dump(exclude_unset=True), regions=region_files(regions))
-        return self._session.ask(StoredLesions, "POST", "/v1/lesions", form=form).lesions
-
-    def list_lesions(self, label: str | None = None) -> list[StoredLesion]:
-        """List the site's lesions, or those with one label, oldest first.
-
-        >>> hamartomas = client.list_lesions("hamartoma")
-        """
-        found: list[StoredLesion] = []
-        after: int | None = 0
-        while after is not None:
-            params = {"after": after, "limit": 1000} | ({"label": label} if label else {})
-            page = self._session.ask(StoredLesions, "GET", "/v1/lesions", params=params)
-            found += page.lesions
-            after = page.next
-        return found
-
-    def get_lesion(self, lesion_id: str) -> StoredLesion:
-        """Fetch what the library says of one lesion.
-
-        >>> stored = client.get_lesion(stored.id)
-        """
-        return self._session.ask(StoredLesion, "GET", _path("lesions", lesion_id))
-
-    def get_region(self, lesion_id: str) -> Region:
-        """Fetch the voxels that the library keeps of one lesion.
-
-        >>> region = client.get_region(stored.id)
-        """
-        response = self._session.send("GET", _path("lesions", lesion_id, "region"))
-        return Region.from_bytes(response.content)
-
-    def relabel_lesion(
-        self,
-        lesion_id: str,
-        *,
-        label: str | EllipsisType | None = ...,
-        patient_key: str | EllipsisType | None = ...,
-        metadata: dict[str, Any] | EllipsisType = ...,
-    ) -> StoredLesion:
-        """Change what the library says of a lesion. What is left out stays, and None clears.
-
-        >>> client.relabel_lesion(stored.id, label="carcinoid", patient_key=None)
-        """
-        fields: dict[str, Any] = {"label": label, "patient_key": patient_key, "metadata": metadata}
-        labelling = Labelling(**{name: v for name, v in fields.items() if v is not ...})
-        body = labelling.model_dump(exclude_unset=True)
-        return self._session.ask(StoredLesion, "PATCH", _path("lesions", lesion_id), json=body)
-
-    def erase_lesion(self, lesion_id: str) -> None:
-        """Erase a lesion, with its voxels and vectors, from the library.
-
-        >>> client.erase_lesion(stored.id)
-        """
-        self._session.send("DELETE", _path("lesions", lesion_id), repeatable=False)
-
-
-def _path(*parts: str) -> str:
-    return "/v1/" + "/".join(quote(part, safe="").replace(".", "%2E") for part in parts)
-
-
-def _listed(lesions: Lesion | Sequence[Lesion]) -> Sequence[Lesion]:
-    return [lesions] if isinstance(lesions, Lesion) else lesions
-
-
-def _targets(
-    lesions: Lesion | Sequence[Lesion], annotations: "MarkSource | None", diameter_mm: float | None
-) -> pipeline.Targets:
-    if annotations is None:
-        return _listed(lesions)
-    if lesions:
-        raise refusal(Code.INVALID_REQUEST, "Give either lesions or annotations, not both.")
-    return read_marks(annotations, diameter_mm)
+    add_lesions = LibraryCalls.add_lesions
+    add_regions = LibraryCalls.add_regions
+    list_lesions = LibraryCalls.list_lesions
+    get_lesion = LibraryCalls.get_lesion
+    get_region = LibraryCalls.get_region
+    relabel_lesion = LibraryCalls.relabel_lesion
+    erase_lesion = LibraryCalls.erase_lesion
 
 
 def _whole_scan_form(

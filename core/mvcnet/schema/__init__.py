@@ -7,12 +7,10 @@ from mvcnet.schema.diagnosis import (
     Evidence,
     Finding,
     LesionResult,
-    Measurements,
     ModelIdentity,
     Placement,
     ReportKind,
     ScanFacts,
-    SimilarLesion,
     View,
     ViewEvidence,
 )
@@ -27,7 +25,8 @@ from mvcnet.schema.inputs import (
     Source,
     Text,
 )
-from mvcnet.schema.library import Labelling, StoredLesion, StoredLesions
+from mvcnet.schema.library import Labelling, SimilarLesion, StoredLesion, StoredLesions
+from mvcnet.schema.measurements import Measurements
 from mvcnet.schema.pacs import PacsRequest
 from mvcnet.schema.problem import Problem
 from mvcnet.schema.scans import HeldScan, SeriesSummary

@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from mvcnet.geometry import Array, LpsPoint, PixelPoint, Point, VoxelPoint
-from mvcnet.schema.inputs import Source
+from mvcnet.schema.library import SimilarLesion
+from mvcnet.schema.measurements import Measurements
 
 ReportKind = Literal["report", "key_image"]
 
@@ -32,33 +33,11 @@ class Abstention(BaseModel):
     message: str
 
 
-class Measurements(BaseModel):
-    """What the model measured of the lesion that it outlined."""
-
-    center_lps_mm: LpsPoint = Field(description="The centroid")
-    diameter_mm: float = Field(description="The longest in an axial plane")
-    short_axis_mm: float = Field(description="The width across that diameter, in its plane")
-    volume_mm3: float
-    mean_hu: float
-
-
 class View(BaseModel):
     """One view's embedding."""
 
     name: str
     embedding: list[float]
-
-
-class SimilarLesion(BaseModel):
-    """A neighbour from the model's reference lesions or the site's library."""
-
-    id: str
-    similarity: float = Field(description="The cosine between the two search vectors")
-    label: str | None
-    diameter_mm: float
-    rating: float | None = Field(default=None, description="The readers' mean rating")
-    source: Source
-    picture: str | None = Field(default=None, description="The address of its views")
 
 
 class ViewEvidence(BaseModel):

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, JsonValue, field_validator
 
 from mvcnet.geometry import LpsPoint
-from mvcnet.schema.inputs import Input, Text
+from mvcnet.schema.inputs import Input, Source, Text
 
 
 class Labelling(Input):
@@ -28,6 +28,7 @@ class StoredLesion(BaseModel):
     """A lesion in the site's library."""
 
     id: str
+    lesion_id: str | None = Field(default=None, description="The site's own id, if it gave one")
     label: str | None
     patient_key: str | None
     metadata: dict[str, JsonValue]
@@ -43,3 +44,16 @@ class StoredLesions(BaseModel):
 
     lesions: list[StoredLesion]
     next: int | None = Field(default=None, description="Pass as `after` for the next page")
+
+
+class SimilarLesion(BaseModel):
+    """A neighbour from the model's reference lesions or the site's library."""
+
+    id: str
+    lesion_id: str | None = Field(default=None, description="The site's own id, if it gave one")
+    similarity: float = Field(description="The cosine between the two search vectors")
+    label: str | None
+    diameter_mm: float
+    rating: float | None = Field(default=None, description="The readers' mean rating")
+    source: Source
+    picture: str | None = Field(default=None, description="The address of its views")

@@ -1,0 +1,112 @@
+"""The SDK's calls that keep a site's library."""
+
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Any
+
+from mvcnet import pipeline
+from mvcnet.geometry import Region
+from mvcnet.marks import MarkSource
+from mvcnet.scan import ScanSource
+from mvcnet.schema import (
+    Labelling,
+    Lesion,
+    StoredLesion,
+    StoredLesions,
+)
+from mvcnet.tables import stored_side_mm
+from mvcnet_client.call_arguments import api_path, targets_of
+from mvcnet_client.form import Form, region_files
+from mvcnet_client.session import Session
+
+
+class LibraryCalls:
+    """The part of `Client` that adds, lists, changes and erases a site's lesions."""
+
+    _session: Session
+
+    def add_lesions(
+        self,
+        scan: ScanSource,
+        lesions: Lesion | Sequence[Lesion] = (),
+        *,
+        annotations: "MarkSource | None" = None,
+        diameter_mm: float | None = None,
+        series_uid: str | None = None,
+        label: str | None = None,
+        patient_key: str | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> list[StoredLesion]:
+        """Add lesions of a scan to the site's library. They are named as for `diagnose`.
+
+        A lesion that is there already takes the `label`, `patient_key` or `metadata` given.
+
+        >>> (stored,) = client.add_lesions("ct.zip", lesion, label="hamartoma", patient_key="p7")
+        """
+        fields: dict[str, Any] = {"label": label, "patient_key": patient_key, "metadata": metadata}
+        labelling = Labelling(**{name: v for name, v in fields.items() if v is not None})
+        targets = targets_of(lesions, annotations, diameter_mm)
+        cut = pipeline.cut_lesions(scan, targets, stored_side_mm, series_uid)
+        return self.add_regions(cut.regions, labelling)
+
+    def add_regions(self, regions: Sequence[Region], labelling: Labelling) -> list[StoredLesion]:
+        """Add Regions that are already cut to the site's library.
+
+        >>> from mvcnet.schema import Labelling
+        >>> client.add_regions([region], Labelling(label="hamartoma"))
+        """
+        form = Form(labelling.model_dump(exclude_unset=True), regions=region_files(regions))
+        return self._session.ask(StoredLesions, "POST", "/v1/lesions", form=form).lesions
+
+    def list_lesions(self, label: str | None = None) -> list[StoredLesion]:
+        """List the site's lesions, or those with one label, oldest first.
+
+        >>> hamartomas = client.list_lesions("hamartoma")
+        """
+        found: list[StoredLesion] = []
+        after: int | None = 0
+        while after is not None:
+            params = {"after": after, "limit": 1000} | ({"label": label} if label else {})
+            page = self._session.ask(StoredLesions, "GET", "/v1/lesions", params=params)
+            found += page.lesions
+            after = page.next
+        return found
+
+    def get_lesion(self, lesion_id: str) -> StoredLesion:
+        """Fetch what the library says of one lesion.
+
+        >>> stored = client.get_lesion(stored.id)
+        """
+        return self._session.ask(StoredLesion, "GET", api_path("lesions", lesion_id))
+
+    def get_region(self, lesion_id: str) -> Region:
+        """Fetch the voxels that the library keeps of one lesion.
+
+        >>> region = client.get_region(stored.id)
+        """
+        response = self._session.send("GET", api_path("lesions", lesion_id, "region"))
+        return Region.from_bytes(response.content)
+
+    def relabel_lesion(
+        self,
+        lesion_id: str,
+        *,
+        label: str | EllipsisType | None = ...,
+        patient_key: str | EllipsisType | None = ...,
+        metadata: dict[str, Any] | EllipsisType = ...,
+    ) -> StoredLesion:
+        """Change what the library says of a lesion. What is left out stays, and None clears.
+
+        >>> client.relabel_lesion(stored.id, label="carcinoid", patient_key=None)
+        """
+        fields: dict[str, Any] = {"label": label, "patient_key": patient_key, "metadata": metadata}
+        labelling = Labelling(**{name: v for name, v in fields.items() if v is not ...})
+        body = labelling.model_dump(exclude_unset=True)
+        return self._session.ask(StoredLesion, "PATCH", api_path("lesions", lesion_id), json=body)
+
+    def erase_lesion(self, lesion_id: str) -> None:
+        """Erase a lesion, with its voxels and vectors, from the library.
+
+        >>> client.erase_lesion(stored.id)
+        """
+        self._session.send("DELETE", api_path("lesions", lesion_id), repeatable=False)
