@@ -2,9 +2,12 @@
 
 import io
 import re
+import signal
 import sys
+import threading
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from typing import Protocol
 
@@ -51,6 +54,37 @@ def command_group(commands: Commands, name: str, summary: str) -> Commands:
     return group
 
 
+def add_overwrite_argument(parser: ArgumentParser) -> None:
+    """Add --overwrite, which a command passes to its `mvcnet.saving.Output`."""
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace an output that this command did not write"
+    )
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Let `kill` or a closed terminal remove temporary files, as Ctrl-C does, and then end us."""
+    received: list[int] = []
+
+    def unwind(number: int, _frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # a second one must not cut the cleaning short
+            raise SystemExit(128 + number)
+
+    endings = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    handled = [n for n in endings if in_main_thread and signal.getsignal(n) == signal.SIG_DFL]
+    for number in handled:
+        signal.signal(number, unwind)
+    try:
+        yield
+    finally:
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
+
+
 def _join_negatives(arguments: Sequence[str]) -> list[str]:
     """argparse takes the centre -47.2,-29.9,-169.3 for an option, unless = joins it to its flag."""
     joined: list[str] = []
@@ -75,7 +109,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            return args.run(args) or 0
+            with _unwinding_on_signals():
+                return args.run(args) or 0
         except ModuleNotFoundError as error:
             raise missing_extra(error, args.extra) from error
     except MvcnetError as error:

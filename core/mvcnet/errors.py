@@ -83,6 +83,7 @@ class Code(StrEnum):
     INVALID_MARK = "invalid_mark", RequestError, 422
     MARK_ON_OTHER_SCAN = "mark_on_other_scan", RequestError, 422
     REPORT_NEEDS_DICOM = "report_needs_dicom", RequestError, 422
+    OUTPUT_EXISTS = "output_exists", RequestError, 409
     NO_SCAN = "no_scan", ScanError, 422
     NOT_CT = "not_ct", ScanError, 422
     NOT_HOUNSFIELD = "not_hounsfield", ScanError, 422
