@@ -2,18 +2,23 @@
 
 import io
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from mvcnet.errors import Code, refusal
+from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.scan.archives import unpacked
 from mvcnet.scan.base import Scan
 from mvcnet.scan.dicom import DicomScan, SeriesIndex
-from mvcnet.scan.files import ScanFile, files_on_disk, in_memory, unzipped
+from mvcnet.scan.files import ScanFile, files_on_disk, in_memory
 from mvcnet.scan.policy import Policy
-from mvcnet.scan.volume import VOLUME_SUFFIXES, VolumeFile, VolumeImage, stage_volume
+from mvcnet.scan.volume import (
+    VOLUME_SUFFIXES,
+    VolumeFile,
+    VolumeImage,
+    data_files_on_disk,
+    open_volume,
+)
 from mvcnet.schema import SeriesSummary
 
 if TYPE_CHECKING:
@@ -28,7 +33,7 @@ ScanSource: TypeAlias = "_Item | Iterable[_Item] | Image | Scan"
 def open_scan(
     source: ScanSource, series_uid: str | None = None, policy: Policy | None = None
 ) -> Iterator[Scan]:
-    """Open a folder, files, a zip, a volume, pydicom datasets or an ITK image as a Scan."""
+    """Open a folder, files, archives, a volume, pydicom datasets or an ITK image as a Scan."""
     policy = policy or Policy()
     if isinstance(source, Scan):
         yield source
@@ -36,17 +41,17 @@ def open_scan(
         yield VolumeImage(source, policy)
     else:
         with ExitStack() as cleanup:
-            files = unzipped(scan_files(source), policy.limits, cleanup)
-            yield _choose(files, series_uid, policy, cleanup)
+            files = unpacked(scan_files(source), policy, cleanup)
+            yield _choose(files, series_uid, policy)
 
 
 def list_series(source: ScanSource, policy: Policy) -> list[SeriesSummary]:
     """List the scans that the files hold, the largest first."""
     with ExitStack() as cleanup:
-        files = unzipped(scan_files(source), policy.limits, cleanup)
+        files = unpacked(scan_files(source), policy, cleanup)
         if len(stacks := SeriesIndex(files, policy.limits).stacks()) > 1:
             return stacks
-        scan = _choose(files, None, policy, cleanup)
+        scan = _choose(files, None, policy)
         return stacks or [SeriesSummary(series_uid=None, description="", slices=scan.grid.shape[0])]
 
 
@@ -75,35 +80,34 @@ def _encoded(dataset: "Dataset") -> ScanFile:
     return in_memory(f"instance {dataset.get('InstanceNumber')}", buffer.getvalue())
 
 
-def _choose(
-    files: list[ScanFile], series_uid: str | None, policy: Policy, cleanup: ExitStack
-) -> Scan:
+def _choose(files: list[ScanFile], series_uid: str | None, policy: Policy) -> Scan:
     volumes = [file for file in files if file.name.lower().endswith(VOLUME_SUFFIXES)]
     if not volumes or (series_uid is not None and len(files) > len(volumes)):
         return DicomScan(files, series_uid, policy)
     if series_uid is not None:
         raise refusal(Code.SERIES_NOT_FOUND, "A volume file has no series_uid. Leave it out.")
     volume = volumes[0]
-    if len(volumes) > 1 or SeriesIndex([f for f in files if f is not volume], policy.limits).series:
+    others = [file for file in files if file is not volume]
+    if len(volumes) > 1 or SeriesIndex(others, policy.limits).series:
         names = ", ".join(repr(file.name) for file in volumes[:5])
         raise refusal(
             Code.AMBIGUOUS_SERIES,
             f"The files hold more than one scan, among them {names}. Send one volume alone, or "
             "name a DICOM series with series_uid.",
         )
-    if volume.path is not None:
-        return VolumeFile(volume.path, volume.name, policy)
-    folder = cleanup.enter_context(tempfile.TemporaryDirectory(dir=policy.scratch_dir))
-    return VolumeFile(str(stage_volume(volume, files, Path(folder))), volume.name, policy)
+    return VolumeFile(open_volume(volume, others, policy.limits), policy)
 
 
 def files_to_upload(source: ScanSource) -> list[ScanFile]:
-    """List a source's files, with the data file beside a lone .mhd or .nhdr header."""
+    """List a source's files, with the data files that its .mhd or .nhdr headers name."""
     if isinstance(source, Scan) or hasattr(source, "GetDirection"):
         raise refusal(Code.NO_SCAN, "Only files and datasets can be uploaded whole.")
     files = list(scan_files(source))
-    if len(files) == 1 and (path := files[0].path) and path.lower().endswith((".mhd", ".nhdr")):
-        header = Path(path)
-        beside = (p for p in header.parent.iterdir() if p.name.startswith(header.stem + "."))
-        files += scan_files(p for p in beside if not p.name.lower().endswith(VOLUME_SUFFIXES))
+    sent = {os.path.realpath(file.path) for file in files if file.path}
+    for file in list(files):
+        # The gateway names the cause where a header is corrupt, or its data file is not there.
+        with suppress(MvcnetError):
+            named = data_files_on_disk(file)
+            files += [data for data in named if os.path.realpath(data.path or "") not in sent]
+            sent.update(os.path.realpath(data.path or "") for data in named)
     return files

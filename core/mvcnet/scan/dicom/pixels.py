@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import IO
 
@@ -13,8 +13,9 @@ from mvcnet.geometry import AIR_HU, Array
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.codecs import Encoded, check_supported, decode, starts_frame
 from mvcnet.scan.dicom.frames import Frame
-from mvcnet.scan.files import ScanFile, skip_to
+from mvcnet.scan.files import ScanFile
 from mvcnet.scan.policy import NativeRunner
+from mvcnet.scan.streams import skip_to
 
 _BATCH_BYTES = 1 << 24
 _MAX_INFLATED_BYTES = 1 << 28
@@ -25,21 +26,21 @@ _TISSUE_HU = (-1000, 3000)
 
 
 def read_stored(
-    frames: Sequence[Frame], rows: slice, run_native: NativeRunner
+    frames: Sequence[Frame], rows_of: Callable[[Frame], slice], run_native: NativeRunner
 ) -> Iterator[tuple[Frame, Array]]:
-    """Read these rows of each frame's stored values, a few frames at a time to bound memory."""
+    """Read some rows of each frame's stored values, a few frames at a time to bound memory."""
     pixels = frames[0].shape[0] * frames[0].shape[1]
     in_file_order = sorted(frames, key=lambda frame: (id(frame.file), frame.number or 0))
     pending = (
         found
         for _, of_file in groupby(in_file_order, key=lambda frame: id(frame.file))
-        for found in _read_file(list(of_file), rows)
+        for found in _read_file(list(of_file), rows_of)
     )
     while batch := list(islice(pending, max(1, _BATCH_BYTES // (2 * pixels)))):
         jobs = [(data,) for _, data in batch if isinstance(data, Encoded)]
         decoded = iter(run_native(decode, jobs) if jobs else ())
         for frame, data in batch:
-            yield frame, next(decoded)[rows] if isinstance(data, Encoded) else data
+            yield frame, next(decoded)[rows_of(frame)] if isinstance(data, Encoded) else data
 
 
 def to_hounsfield(frame: Frame, stored: Array) -> Array:
@@ -70,7 +71,9 @@ def _rescale(frame: Frame, tag: int, default: float) -> float:
     return found[0]
 
 
-def _read_file(frames: Sequence[Frame], rows: slice) -> Iterator[tuple[Frame, Array | Encoded]]:
+def _read_file(
+    frames: Sequence[Frame], rows_of: Callable[[Frame], slice]
+) -> Iterator[tuple[Frame, Array | Encoded]]:
     first, file, shape = frames[0], frames[0].file, frames[0].shape
     bits = first.header.unsigned(tags.BITS_ALLOCATED)
     if first.header.unsigned(tags.SAMPLES_PER_PIXEL) > 1 or bits not in (8, 16, 32):
@@ -99,7 +102,7 @@ def _read_file(frames: Sequence[Frame], rows: slice) -> Iterator[tuple[Frame, Ar
                 source = io.BytesIO(tags.inflate(stream.read(2 * needed), elements.start, needed))
             row_size = size // shape[0]
             for index, frame in wanted.items():
-                start = elements.end + index * size
+                start, rows = elements.end + index * size, rows_of(frame)
                 skip_to(source, start + rows.start * row_size)
                 data = _exactly(file, source, (rows.stop - rows.start) * row_size)
                 if rows.stop < shape[0]:  # a slice that is cut short is refused, wherever it ends

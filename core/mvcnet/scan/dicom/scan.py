@@ -16,7 +16,7 @@ from mvcnet.scan.dicom.frames import Frame
 from mvcnet.scan.dicom.pixels import read_stored, to_hounsfield
 from mvcnet.scan.dicom.series import SeriesIndex, single_stack
 from mvcnet.scan.files import ScanFile
-from mvcnet.scan.hounsfield import check_hounsfield, clipped_hu
+from mvcnet.scan.hounsfield import check_hounsfield, clipped_hu, judged_slices, patches_of
 from mvcnet.scan.policy import Policy
 from mvcnet.schema import Lesion, Placement
 
@@ -73,17 +73,21 @@ class DicomScan(Scan):
                 targets[id(frame)].append((box, plane, is_zero))
         self.policy.prefetch({frame.file.name for frame in frames.values()})
         top, bottom = min(box.rows.start for box in boxes), max(box.rows.stop for box in boxes)
-        samples, stride = [], max(1, self.grid.columns // 64)
-        band = read_stored(list(frames.values()), slice(top, bottom), self.policy.run_native)
-        for count, (frame, stored) in enumerate(band):
-            if count % 4 == 0:
-                samples.append(to_hounsfield(frame, stored[::stride, ::stride]))
+        judged, patches = set(judged_slices(list(frames), self.grid)), []
+
+        def rows_of(frame: Frame) -> slice:
+            return slice(0, self.grid.rows) if id(frame) in judged else slice(top, bottom)
+
+        for frame, stored in read_stored(list(frames.values()), rows_of, self.policy.run_native):
+            if id(frame) in judged:
+                patches.append(to_hounsfield(frame, patches_of(stored)))
+                stored = stored[top:bottom]
             for box, plane, is_zero in targets[id(frame)]:
                 rows = stored[box.rows.start - top : box.rows.stop - top]
                 plane[:], is_zero[:] = to_hounsfield(frame, rows[:, box.columns]), ~rows.any(axis=1)
-        check_hounsfield(np.array(samples))
         for box, crop, flags in zip(boxes, crops, zeroed, strict=True):
             _check_zeroed(self.frames[box.slices], crop, flags)
+        check_hounsfield(patches, self.grid)
         return [clipped_hu(crop) for crop in crops]
 
     def check(self, box: Box) -> None:

@@ -1,6 +1,13 @@
-"""NIfTI, MetaImage and NRRD volumes."""
+"""NIfTI, MetaImage and NRRD volumes: any such file's voxels, and a CT among them as a Scan."""
 
-from mvcnet.scan.volume.scan import VOLUME_SUFFIXES, VolumeFile, VolumeImage
-from mvcnet.scan.volume.staging import stage_volume
+from mvcnet.scan.volume.reading import VOLUME_SUFFIXES, Volume, data_files_on_disk, open_volume
+from mvcnet.scan.volume.scan import VolumeFile, VolumeImage
 
-__all__ = ["VOLUME_SUFFIXES", "VolumeFile", "VolumeImage", "stage_volume"]
+__all__ = [
+    "VOLUME_SUFFIXES",
+    "Volume",
+    "VolumeFile",
+    "VolumeImage",
+    "data_files_on_disk",
+    "open_volume",
+]

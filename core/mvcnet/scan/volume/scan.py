@@ -1,76 +1,64 @@
-"""NIfTI, MetaImage and NRRD volumes, read through SimpleITK."""
+"""A volume, in a file or in memory, as a Scan."""
 
-import hashlib
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from mvcnet.errors import Code, refusal
-from mvcnet.geometry import Array, Box, Grid, as_point, is_sound
+from mvcnet.geometry import Array, Box, Grid, as_point
 from mvcnet.scan.base import Scan
-from mvcnet.scan.files import damaged
-from mvcnet.scan.hounsfield import check_hounsfield, clipped_hu
+from mvcnet.scan.hounsfield import check_hounsfield, clipped_hu, judged_slices, patches_of
 from mvcnet.scan.policy import Policy
+from mvcnet.scan.volume import identity
+from mvcnet.scan.volume.reading import VOLUME_SUFFIXES as VOLUME_SUFFIXES
+from mvcnet.scan.volume.reading import Volume, check_placement
 from mvcnet.schema import Lesion, Placement
 
-_IMAGE_IO = {
-    ".nii": "NiftiImageIO",
-    ".nii.gz": "NiftiImageIO",
-    ".mha": "MetaImageIO",
-    ".mhd": "MetaImageIO",
-    ".nrrd": "NrrdImageIO",
-    ".nhdr": "NrrdImageIO",
-}
-VOLUME_SUFFIXES = tuple(_IMAGE_IO)
 
-
-@dataclass(frozen=True)
-class _Geometry:
-    size: tuple[int, ...]
-    components: int
-    origin: tuple[float, ...]
-    spacing: tuple[float, ...]
-    direction: tuple[float, ...]
-
-    @classmethod
-    def of(cls, image: Any, components: int) -> "_Geometry":
-        size, origin = image.GetSize(), image.GetOrigin()
-        return cls(size, components, origin, image.GetSpacing(), image.GetDirection())
-
-
-class _Volume(Scan):
-    def __init__(self, geometry: _Geometry, policy: Policy) -> None:
-        if len(geometry.size) > 3 or geometry.components != 1:
-            raise refusal(Code.NOT_CT, "The volume has several channels or time points. Send one.")
-        if len(geometry.size) < 3 or min(geometry.size) < 2:
-            raise refusal(Code.SINGLE_SLICE, "The volume is a single slice. Send the whole scan.")
-        columns, rows, slices = geometry.size
-        policy.limits.check_frame(rows, columns)
-        policy.limits.check_files(slices)
-        policy.limits.check_unpacked(2 * math.prod(geometry.size))
-        self._origin = np.array(geometry.origin)
-        self._steps = (np.reshape(geometry.direction, (3, 3)) * geometry.spacing).T
-        positions = self._origin + np.arange(slices)[:, None] * self._steps[2]
-        grid = Grid(positions, self._steps[:2], np.zeros(slices), rows, columns)
-        if not is_sound(positions, self._steps[:2]) or not grid.spacing_mm[2] > 1e-3:
-            raise refusal(Code.INVALID_GEOMETRY, "The volume's spacing or direction is not usable.")
-        super().__init__(grid, None, policy)
+class _VolumeScan(Scan):
+    def __init__(self, shape: Sequence[int], origin: Array, steps: Array, policy: Policy) -> None:
+        slices, rows, columns = shape
+        self._origin, self._steps = origin, steps
+        positions = origin + np.arange(slices)[:, None] * steps[2]
+        super().__init__(Grid(positions, steps[:2], np.zeros(slices), rows, columns), None, policy)
 
     @abstractmethod
-    def _read(self, boxes: Sequence[Box]) -> tuple[str, list[Array]]:
-        """A digest of the voxels, and the crops."""
+    def _planes(self, slices: set[int]) -> Iterator[tuple[int, Array]]:
+        """Yield these slices, each with its index, in rising order."""
 
     def read(self, boxes: Sequence[Box]) -> list[Array]:
-        """Read the HU in each box."""
-        # A volume has no UID, and two patients' volumes can share their whole geometry.
-        digest, crops = self._read(boxes)
-        self._identity = repr((digest, self.grid.shape, self._origin.round(2).tolist()))
+        """Read the HU in each box, in one pass over the slices."""
+        crops = [np.empty(box.shape, np.float32) for box in boxes]
+        needed = {index for box in boxes for index in range(box.slices.start, box.slices.stop)}
+        judged, patches = judged_slices(sorted(needed), self.grid), []
+        lattice, sample = next(identity.lattices(self.grid.shape)), []
+        sampled = set() if self._identity else set(lattice[0].tolist())
+        within = np.ix_(*lattice[1:])
+        with np.errstate(all="ignore"):  # values that overflow are refused as infinite
+            for index, plane in self._planes(needed | sampled):
+                if index in judged:
+                    patches.append(patches_of(plane))
+                if index in sampled:
+                    sample.append(plane[within])
+                for box, crop in zip(boxes, crops, strict=True):
+                    if box.slices.start <= index < box.slices.stop:
+                        crop[index - box.slices.start] = plane[box.rows, box.columns]
+            crops = [clipped_hu(crop) for crop in crops]
+            check_hounsfield(patches, self.grid)
+            if sampled:
+                self._identity = self._identify(identity.whole_hu(np.array(sample)))
         return crops
+
+    def _identify(self, sample_hu: Array) -> str:
+        """A volume has no UID, and two patients' volumes can share their whole geometry."""
+        _, *denser = identity.lattices(self.grid.shape)
+        if denser and not identity.shows_anatomy(sample_hu):
+            slices, within = set(denser[0][0].tolist()), np.ix_(*denser[0][1:])
+            sample_hu = np.array([identity.whole_hu(p[within]) for _, p in self._planes(slices)])
+        return identity.digest(sample_hu, self.grid.shape, self._steps)
 
     def check(self, box: Box) -> None:
         """Accept any box, since a volume has neither gaps nor repeats."""
@@ -87,94 +75,46 @@ class _Volume(Scan):
         return placement.model_copy(update={"center_voxel": as_point(voxel.round(4))})
 
 
-class VolumeImage(_Volume):
+class VolumeImage(_VolumeScan):
     """A SimpleITK image in memory."""
 
     def __init__(self, image: Any, policy: Policy) -> None:
-        super().__init__(_Geometry.of(image, image.GetNumberOfComponentsPerPixel()), policy)
+        size = image.GetSize()
+        _check_is_one_stack(size[:3], image.GetNumberOfComponentsPerPixel() + len(size[3:]))
+        policy.limits.check_frame(size[1], size[0])
+        policy.limits.check_files(size[2])
+        policy.limits.check_unpacked(2 * math.prod(size))
+        origin = np.array(image.GetOrigin())
+        steps = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T
+        check_placement(origin, steps)
+        super().__init__(size[::-1], origin, steps, policy)
         self._image = image
 
-    def _read(self, boxes: Sequence[Box]) -> tuple[str, list[Array]]:
-        return _read_image(self._image, boxes)
+    def _planes(self, slices: set[int]) -> Iterator[tuple[int, Array]]:
+        import SimpleITK
+
+        voxels = SimpleITK.GetArrayViewFromImage(self._image)
+        return ((index, voxels[index]) for index in sorted(slices))
 
 
-class VolumeFile(_Volume):
-    """A volume on disk, of which only the needed slices are read."""
+class VolumeFile(_VolumeScan):
+    """A NIfTI, MetaImage or NRRD file, of which only the needed slices are kept."""
 
-    def __init__(self, path: str, name: str, policy: Policy) -> None:
-        super().__init__(policy.run_native(_read_geometry, [(path, name)])[0], policy)
-        self._path, self._name = path, name
+    def __init__(self, volume: Volume, policy: Policy) -> None:
+        _check_is_one_stack(volume.shape, volume.layers)
+        super().__init__(volume.shape, volume.origin_lps_mm, volume.steps_lps_mm, policy)
+        self._volume = volume
 
-    def _read(self, boxes: Sequence[Box]) -> tuple[str, list[Array]]:
-        return self.policy.run_native(_read_boxes, [(self._path, self._name, boxes)])[0]
-
-
-@contextmanager
-def _reader(path: str, name: str) -> Iterator[Any]:
-    import SimpleITK
-
-    reader: Any = SimpleITK.ImageFileReader()
-    # Left to identify a file, ITK tries every decoder that it has on it.
-    reader.SetImageIO(next(io for end, io in _IMAGE_IO.items() if path.lower().endswith(end)))
-    reader.SetFileName(path)
-    try:
-        reader.ReadImageInformation()
-        yield reader
-    except RuntimeError as error:
-        if "orthonormal" in str(error):
-            raise refusal(
-                Code.INVALID_GEOMETRY, f"{name!r} has sheared axes. Send the DICOM series instead."
-            ) from None
-        raise damaged(name, "its header is corrupt or its voxels end early") from None
+    def _planes(self, slices: set[int]) -> Iterator[tuple[int, Array]]:
+        # A scan that has its identity has been read before, and its checksum with it.
+        planes = self._volume.planes(slices, verify=not self._identity)
+        return ((index, plane) for _, index, plane in planes)
 
 
-def _read_geometry(path: str, name: str) -> _Geometry:
-    with _reader(path, name) as reader:
-        keys = reader.GetMetaDataKeys()
-        codes = [reader.GetMetaData(key) for key in ("qform_code", "sform_code") if key in keys]
-        is_nrrd = reader.GetImageIO() == "NrrdImageIO"
-        if codes == ["0", "0"] or (is_nrrd and "NRRD_space" not in keys):
-            raise refusal(
-                Code.INVALID_GEOMETRY,
-                f"{name!r} does not say how it lies in the patient. Save it with its orientation.",
-            )
-        return _Geometry.of(reader, reader.GetNumberOfComponents())
-
-
-def _read_image(image: Any, boxes: Sequence[Box]) -> tuple[str, list[Array]]:
-    import SimpleITK
-
-    voxels = SimpleITK.GetArrayViewFromImage(image)
-    return _digest(voxels.__getitem__, len(voxels)), _crops(voxels, 0, boxes)
-
-
-def _read_boxes(path: str, name: str, boxes: Sequence[Box]) -> tuple[str, list[Array]]:
-    import SimpleITK
-
-    start, stop = min(box.slices.start for box in boxes), max(box.slices.stop for box in boxes)
-    with _reader(path, name) as reader:
-        if reader.GetImageIO() == "NrrdImageIO":  # it loads whole, whatever is asked
-            return _read_image(reader.Execute(), boxes)
-
-        def slab(first: int, end: int) -> Array:
-            reader.SetExtractIndex((0, 0, first))
-            reader.SetExtractSize((*reader.GetSize()[:2], end - first))
-            return np.asarray(SimpleITK.GetArrayFromImage(reader.Execute()))
-
-        # A partial read raises where the file is cut short; a whole one returns wrong voxels.
-        voxels = slab(start, stop) if start else np.vstack([slab(0, 1), slab(1, stop)])
-        digest = _digest(lambda index: slab(index, index + 1), reader.GetSize()[2])
-    return digest, _crops(voxels, start, boxes)
-
-
-def _digest(read_slice: Callable[[int], Array], count: int) -> str:
-    """Of the first slice, which is the quickest to reach; or of the middle, if that is padding."""
-    if (voxels := read_slice(0)).min() == voxels.max():
-        voxels = read_slice(count // 2)
-    return hashlib.sha256(voxels.astype(np.float32).tobytes()).hexdigest()
-
-
-def _crops(voxels: Array, start: int, boxes: Sequence[Box]) -> list[Array]:
-    slabs = [voxels[box.slices.start - start : box.slices.stop - start] for box in boxes]
-    check_hounsfield(slabs[0])
-    return [clipped_hu(s[:, box.rows, box.columns]) for s, box in zip(slabs, boxes, strict=True)]
+def _check_is_one_stack(sizes: Sequence[int], layers: int) -> None:
+    if layers != 1:
+        raise refusal(
+            Code.NOT_CT, "The volume has several channels or time points. Send one CT volume."
+        )
+    if len(sizes) < 3 or min(sizes) < 2:
+        raise refusal(Code.SINGLE_SLICE, "The volume is a single slice. Send the whole scan.")

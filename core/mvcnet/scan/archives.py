@@ -1,0 +1,233 @@
+"""Opens the zip, tar and gzip files among a scan's files, within the scan's limits."""
+
+import struct
+import tarfile
+import tempfile
+import threading
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, partial
+from typing import IO, Any
+
+from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.scan.files import UNPACKING_ERRORS, ScanFile, base_name
+from mvcnet.scan.policy import Policy
+from mvcnet.scan.streams import CHUNK_BYTES, GZIP_MAGIC, MOST_INFLATION, inflated, skip_to, window
+from mvcnet.scan.volume import VOLUME_SUFFIXES
+
+_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_ZIP_DIRECTORY_BYTES_A_FILE = 1024
+_ENTRIES_A_FILE = 4  # folders and clutter have entries too
+_TAR_BLOCK_BYTES = 512
+_MAX_TAR_HEADER_BYTES = 1 << 14
+_DEEPEST_NESTING = 4
+_TAR_ERRORS = (tarfile.TarError, ValueError, IndexError, OverflowError, OSError, RecursionError)
+
+
+def unpacked(files: Iterable[ScanFile], policy: Policy, cleanup: ExitStack) -> list[ScanFile]:
+    """Replace each archive by its members, and each gzipped DICOM file by its contents.
+
+    Members are read in place. Only an archive that is itself compressed is copied, to one
+    temporary file, since its members could not be reached without inflating all before them.
+    """
+    unpacker = _Unpacker(policy, cleanup)
+    unpacker.add([file for file in files if not _is_clutter(file.name)], depth=0)
+    return unpacker.found
+
+
+class _Unpacker:
+    def __init__(self, policy: Policy, cleanup: ExitStack) -> None:
+        self.found: list[ScanFile] = []
+        self._policy, self._limits, self._cleanup = policy, policy.limits, cleanup
+        self._lock = threading.Lock()
+        self._found_bytes = self._copied_bytes = self._entries = 0
+
+    def add(self, files: list[ScanFile], depth: int) -> None:
+        for file in files:
+            kind = _kind(file, is_alone=len(files) == 1)
+            if kind in ("plain", "dicom.gz"):
+                self.found.append(file if kind == "plain" else _gunzipped(file))
+                self._found_bytes += self.found[-1].size
+                self._limits.check_files(len(self.found))
+                self._limits.check_unpacked(self._found_bytes)
+                continue
+            if depth >= _DEEPEST_NESTING:
+                raise refusal(
+                    Code.UNSUPPORTED_ENCODING,
+                    f"{file.name!r} lies within {depth} other archives. Unpack the outer ones.",
+                )
+            is_gzipped = kind.endswith(".gz")
+            archive = self._copy(file, is_gzipped) if depth or is_gzipped else file
+            with archive.open():  # for its refusal, where the file cannot be read
+                stream = self._cleanup.enter_context(archive.opener())
+            list_members = self._zip_members if kind.startswith("zip") else self._tar_members
+            self.add(list_members(archive, stream), depth + 1)
+
+    @cached_property
+    def _copies(self) -> IO[bytes]:
+        # It has a name so that it counts towards the size of a held scan's folder.
+        copies = tempfile.NamedTemporaryFile(dir=self._policy.scratch_dir)  # noqa: SIM115
+        self._cleanup.callback(_close, copies)
+        return copies
+
+    def _copy(self, file: ScanFile, is_gzipped: bool) -> ScanFile:
+        start, copies = self._copied_bytes, self._copies
+        with file.open() as stored:
+            stream = inflated(stored, MOST_INFLATION * file.size) if is_gzipped else stored
+            while chunk := stream.read(CHUNK_BYTES):
+                self._limits.check_unpacked(self._copied_bytes + len(chunk))
+                copies.seek(self._copied_bytes)  # the file may itself be read from the copies
+                self._copied_bytes += copies.write(chunk)
+        size = self._copied_bytes - start
+        return ScanFile(file.name, size, partial(window, copies, self._lock, start, size))
+
+    def _count_entries(self, count: int) -> None:
+        self._entries += count
+        self._limits.check_files(self._entries // _ENTRIES_A_FILE)
+
+    def _zip_members(self, file: ScanFile, stream: IO[bytes]) -> list[ScanFile]:
+        try:
+            entries, directory_bytes = _zip_directory_size(stream, file.size)
+            self._count_entries(
+                max(entries, _ENTRIES_A_FILE * directory_bytes // _ZIP_DIRECTORY_BYTES_A_FILE)
+            )
+            archive = zipfile.ZipFile(stream)
+        except (*UNPACKING_ERRORS, ValueError, OverflowError, OSError, struct.error) as error:
+            raise file.damaged("it is not a complete zip") from error
+        members = [m for m in archive.infolist() if m.file_size and not _is_clutter(m.filename)]
+        if any(member.flag_bits & 1 for member in members):
+            raise refusal(
+                Code.UNSUPPORTED_ENCODING, f"{file.name!r} has a password. Zip it without one."
+            )
+        # zipfile cannot bound the memory that the other methods take.
+        if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+            raise refusal(
+                Code.UNSUPPORTED_ENCODING,
+                f"{file.name!r} is compressed by a method other than deflate. Zip it again with "
+                "that.",
+            )
+        self._limits.check_unpacked(sum(member.file_size for member in members))
+        if any(member.file_size > MOST_INFLATION * file.size for member in members):
+            raise file.damaged("its directory gives a size that it cannot hold")
+        # Folders are often named after the patient, and a file's name can appear in an error.
+        return [
+            ScanFile(base_name(m.filename), m.file_size, partial(_open_member, archive, m))
+            for m in members
+        ]
+
+    def _tar_members(self, file: ScanFile, stream: IO[bytes]) -> list[ScanFile]:
+        members, lock, end = [], threading.Lock(), 0
+        headers: Any = _TarHeaders(stream)
+        try:
+            with tarfile.open(fileobj=headers, mode="r:") as archive:
+                for entry in archive:
+                    self._count_entries(1)
+                    if entry.size < 0 or entry.offset_data <= end or entry.issparse():
+                        raise tarfile.ReadError("an entry is corrupt or sparse")
+                    blocks = -(-entry.size // _TAR_BLOCK_BYTES) if entry.isreg() else 0
+                    end = entry.offset_data + blocks * _TAR_BLOCK_BYTES
+                    if blocks and not _is_clutter(entry.name):
+                        opener = partial(window, stream, lock, entry.offset_data, entry.size)
+                        members.append(ScanFile(base_name(entry.name), entry.size, opener))
+            # tarfile takes a corrupt or missing header for the end, which is a block of zeros.
+            stream.seek(end)
+            if stream.read(_TAR_BLOCK_BYTES) != bytes(_TAR_BLOCK_BYTES):
+                raise tarfile.ReadError("the end is missing")
+        except _TAR_ERRORS as error:
+            raise file.damaged("it is not a complete tar of ordinary files") from error
+        return members
+
+
+class _TarHeaders:
+    """What tarfile reads through, since it would load a header of any stated length."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.seek, self.tell = stream, stream.seek, stream.tell
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _MAX_TAR_HEADER_BYTES:
+            raise tarfile.ReadError("a header is too long")
+        return self._stream.read(size)
+
+
+def _kind(file: ScanFile, is_alone: bool) -> str:
+    """Tell plain, zip, tar, zip.gz, tar.gz and dicom.gz apart.
+
+    Among many files only those with an archive's ending are looked into, which saves opening all.
+    """
+    name = file.name.lower()
+    if file.header is not None or name.endswith(VOLUME_SUFFIXES):
+        return "plain"
+    if not (is_alone or name.endswith((".zip", ".tar", ".tgz", ".gz"))):
+        return "plain"
+    with file.open() as stream:
+        head = stream.read(_TAR_BLOCK_BYTES)
+    if not head.startswith(GZIP_MAGIC):
+        return _archive_kind(head, name) or "plain"
+    head, name = b"", name.removesuffix(".gz").replace(".tgz", ".tar")
+    with suppress(MvcnetError), file.open() as stream:  # if it is corrupt, its name alone decides
+        head = inflated(stream, _TAR_BLOCK_BYTES).read(_TAR_BLOCK_BYTES)
+    if head[128:132] == b"DICM" or name.endswith((".dcm", ".dicom", ".ima")):
+        return "dicom.gz"
+    kind = _archive_kind(head, name)
+    return f"{kind}.gz" if kind else "plain"
+
+
+def _archive_kind(head: bytes, name: str) -> str | None:
+    if head.startswith(_ZIP_MAGIC):
+        return "zip"
+    if head[257:262] == b"ustar" or name.endswith(".tar"):
+        return "tar"
+    return "zip" if name.endswith(".zip") else None
+
+
+def _is_clutter(name: str) -> bool:
+    return "__MACOSX/" in name or base_name(name).startswith("._")
+
+
+def _gunzipped(file: ScanFile) -> ScanFile:
+    """gzip's last four bytes state the size, and no more than that is ever inflated."""
+    with file.open() as stream:
+        skip_to(stream, max(0, file.size - 4))
+        size = min(int.from_bytes(stream.read(4), "little"), MOST_INFLATION * file.size)
+
+    @contextmanager
+    def opened() -> Iterator[IO[bytes]]:
+        with file.opener() as stored:
+            stream = inflated(stored, size)
+            yield stream
+            if stream.tell() >= size:
+                stream.read(1)  # reaches the checksum
+
+    opener: Any = opened
+    return ScanFile(file.name, size, opener)
+
+
+def _zip_directory_size(stream: IO[bytes], size: int) -> tuple[int, int]:
+    """Read the entries and bytes of a directory from its end record (APPNOTE 4.3.14 to 16).
+
+    ZipFile loads the whole directory at once, so a huge one must be refused before that.
+    """
+    stream.seek(max(0, size - (1 << 17)))
+    tail = stream.read()
+    end = tail.rindex(b"PK\x05\x06", 0, -18)
+    entries, directory_bytes = struct.unpack_from("<10xHI", tail, end)
+    if end >= 76 and tail.startswith(b"PK\x06\x07", end - 20):  # Zip64's record and its locator
+        wide_entries, wide_bytes = struct.unpack_from("<32xQQ", tail, end - 76)
+        if tail.startswith(b"PK\x06\x06", end - 76):
+            return wide_entries, wide_bytes
+        raise zipfile.BadZipFile("its Zip64 record is not before its locator")
+    return entries, directory_bytes
+
+
+def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    try:
+        return archive.open(member)
+    except (ValueError, OSError, OverflowError) as error:
+        raise zipfile.BadZipFile("its entry in the zip is corrupt") from error
+
+
+def _close(copies: IO[bytes]) -> None:
+    with suppress(FileNotFoundError):  # a held scan's folder may have been deleted first
+        copies.close()
