@@ -22,6 +22,10 @@ class Header:
         """Give an element as text, which is empty if the element is absent."""
         return "\\".join(map(str, self.parts(tag))).strip(" \0")
 
+    def free_text(self, tag: int) -> str:
+        """Give an element that people wrote, in any script."""
+        return self.text(tag)
+
     def unsigned(self, tag: int) -> int:
         """Give the 16 bits of a US or SS element, or 0 if it is absent."""
         return int(self.scalar(tag, 0)) & 0xFFFF

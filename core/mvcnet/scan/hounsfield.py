@@ -84,7 +84,7 @@ def _find_cause(pixels: Array, is_wide: bool) -> str | None:
     levels = calm.mean(axis=1)
     return (
         _too_low(levels, is_wide)
-        or (None if _shows_tissue(calm, levels, is_wide) else _without_air_or_fat(calm))
+        or (None if _shows_tissue(pixels, calm, is_wide) else _without_air_or_fat(calm))
         or _windowed(pixels)
         or (_shifted(levels) if is_wide else None)
     )
@@ -94,15 +94,21 @@ def _share(values: Array, low: float, high: float) -> float:
     return np.count_nonzero((values >= low) & (values <= high)) / values.size
 
 
-def _shows_tissue(calm: Array, levels: Array, is_wide: bool) -> bool:
+def _shows_tissue(pixels: Array, calm: Array, is_wide: bool) -> bool:
     """Whether there is air, lung or fat, or else what could be the inside of one organ."""
+    levels = calm.mean(axis=1)
     if _share(levels, *_AIR_TO_FAT_HU) >= 0.002:
         return True
     low, middle, high = np.quantile(calm, (0.005, 0.5, 0.995))
-    if not -50 <= middle <= 250 or high - low < 15 or _share(levels, 600, np.inf) > 0.02:
+    if middle < -50 or high - low < 8 or _share(levels, 700, np.inf) > 0.05:
         return False  # normalised, or with soft tissue near 1000 as when it is stored
-    # Pictures, maps and MR have no negative values. An enhanced organ has none near 0 either.
-    return bool(low < 0 or (not is_wide and low > 10 and high - low < 140))
+    if is_wide:
+        return bool(low < 0 and middle <= 250)
+    # Pictures, maps, MR and stored values have nothing below 0, but nor has an enhanced organ.
+    least, most = pixels.min(), pixels.max()
+    is_picture = least >= 0 and (most == 255 or (least == 0 and high > 100))
+    is_stored_lung = low > -50 and most > 750 and middle < 450
+    return not (is_picture or is_stored_lung)
 
 
 def _without_air_or_fat(pixels: Array) -> str:
@@ -153,8 +159,13 @@ def _shifted(levels: Array) -> str | None:
     if len(tissue) < 0.1 * len(levels):
         return None
     muscle = float(np.quantile(tissue, 0.85))
-    is_raised = gas > _HIGHEST_AIR_HU and muscle > 100 and _share(tissue, *_FAT_HU) < 0.03
-    is_lowered = gas < -1070 and muscle < -20
+    # A field cropped to an enhanced heart has lung for its darkest gas, and little fat. But lung
+    # makes no sharp peak as the air around a body does, and some muscle is left unenhanced.
+    has_peak = gas > _HIGHEST_AIR_HU and _share(levels, gas - 15, gas + 15) >= 0.15
+    lacks_fat = muscle > 100 and _share(tissue, *_FAT_HU) < 0.03
+    lacks_muscle = gas > -880 and _share(tissue, _FAT_HU[0], 50) < 0.02
+    is_raised = lacks_fat and (has_peak or lacks_muscle)
+    is_lowered = np.quantile(levels, 0.1) < -1095 and muscle < -20
     if is_raised or is_lowered:
         return (
             f"air lies near {gas:.0f} and soft tissue near {muscle:.0f}, not -1000 and 40, as "

@@ -3,12 +3,12 @@
 import io
 import threading
 import zipfile
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from isal import isal_zlib  # it inflates in half of zlib's time
 
 GZIP_MAGIC = b"\x1f\x8b"
-InflateError: type[Exception] = isal_zlib.error
+InflateError = cast(type[Exception], isal_zlib.error)
 CHUNK_BYTES = 1 << 20
 MOST_INFLATION = 1032  # deflate cannot pack more bytes into one
 _FIRST_READ_BYTES = 1 << 13

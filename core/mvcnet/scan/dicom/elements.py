@@ -12,12 +12,14 @@ from mvcnet.scan.files import ScanFile
 from mvcnet.scan.header import Header
 
 TRANSFER_SYNTAX = 0x00020010
+CHARACTER_SET = 0x00080005
 IMAGE_TYPE = 0x00080008
 SOP_CLASS_UID = 0x00080016
 SOP_INSTANCE_UID = 0x00080018
 MODALITY = 0x00080060
 SERIES_DESCRIPTION = 0x0008103E
 SLICE_THICKNESS = 0x00180050
+CONVOLUTION_KERNEL = 0x00181210
 SERIES_UID = 0x0020000E
 ACQUISITION_NUMBER = 0x00200012
 INSTANCE_NUMBER = 0x00200013
@@ -44,7 +46,8 @@ WANTED = frozenset({
     SLICE_THICKNESS, SERIES_UID, ACQUISITION_NUMBER, INSTANCE_NUMBER, POSITION, ORIENTATION,
     FRAME_OF_REFERENCE_UID, SAMPLES_PER_PIXEL, NUMBER_OF_FRAMES, ROWS, COLUMNS, PIXEL_SPACING,
     BITS_ALLOCATED, BITS_STORED, PIXEL_REPRESENTATION, PIXEL_PADDING_VALUE, RESCALE_INTERCEPT,
-    RESCALE_SLOPE, RESCALE_TYPE, SHARED_GROUPS, PER_FRAME_GROUPS, PIXEL_DATA,
+    RESCALE_SLOPE, RESCALE_TYPE, SHARED_GROUPS, PER_FRAME_GROUPS, PIXEL_DATA, CHARACTER_SET,
+    CONVOLUTION_KERNEL,
 })  # fmt: skip
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -75,8 +78,18 @@ class Elements(Header):
         return self.values.get(tag, b"").rstrip(b"\0").split(b"\\")
 
     def text(self, tag: int) -> str:
-        """Decode an element, without its padding."""
+        """Decode a code, a UID or a number, without its padding."""
         return text(self.values.get(tag))
+
+    def free_text(self, tag: int) -> str:
+        """Decode an element that people wrote, by the file's SpecificCharacterSet."""
+        from pydicom import charset
+
+        terms = [term.strip() for term in self.text(CHARACTER_SET).split("\\")]
+        # pydicom would take any other term for the name of one of Python's codecs.
+        encodings = charset.convert_encodings([t for t in terms if t in charset.python_encoding])
+        value = self.values.get(tag, b"")
+        return charset.decode_bytes(value, encodings, charset.TEXT_VR_DELIMS).strip(" \0")
 
     def unsigned(self, tag: int) -> int:
         """Read an element's first two bytes in the file's byte order."""

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from mvcnet.errors import Code, refusal
+from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.elements import Elements, read_elements
+from mvcnet.scan.dicom.kinds import other_kind
 from mvcnet.scan.files import ScanFile
 from mvcnet.scan.header import Header
 
 _CT_IMAGE = "1.2.840.10008.5.1.4.1.1.2"
 MULTI_FRAME_CT = (_CT_IMAGE + ".1", _CT_IMAGE + ".2")
-_NOT_SLICES = ("LOCALIZER", "SCREEN SAVE", "DOSE_INFO")
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,38 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Unreadable:
+    """A file that may be a slice, but whose header is corrupt or does not place it."""
+
+    file: ScanFile
+    error: MvcnetError
+    header: Header | None = None
+
+    def could_be_beside(self, frame: Frame) -> bool:
+        """Say whether this could be a slice that is missing from that frame's stack."""
+        if self.header is None:
+            return True
+        shape = self.header.unsigned(tags.ROWS), self.header.unsigned(tags.COLUMNS)
+        return shape in (frame.shape, (0, 0)) and may_have_pixels(self.file)
+
+
+@dataclass(frozen=True)
 class Contents:
     """A DICOM file's CT slices or, if it has none, what it is."""
 
     series_uid: str
     kind: str
     frames: list[Frame]
+    is_capture: bool = False  # a CT slice by all but its class
+
+
+def may_have_pixels(file: ScanFile) -> bool:
+    """Say whether a file has pixel data, or is too damaged to tell."""
+    try:
+        elements = read_elements(file, before=tags.PIXEL_DATA)
+    except MvcnetError:
+        return True
+    return elements is not None and elements.values.get(tags.PIXEL_DATA, 0) > 0
 
 
 def read_header(file: ScanFile) -> Elements | None:
@@ -58,24 +84,32 @@ def read_header(file: ScanFile) -> Elements | None:
     return read_elements(file, before=tags.RESCALE_TYPE + 1)
 
 
-def read_contents(file: ScanFile) -> Contents | None:
-    """Find a file's CT slices; None if it is not DICOM. One that cannot be placed is refused."""
-    header = file.header or read_header(file)
-    if header is None:
-        return None
+def read_contents(file: ScanFile, header: Header) -> Contents:
+    """Find a file's CT slices. A slice that cannot be placed is refused."""
     series_uid, modality = header.text(tags.SERIES_UID), header.text(tags.MODALITY)
     sop_class = header.text(tags.SOP_CLASS_UID)
-    if modality != "CT":
-        if not modality and sop_class.startswith(_CT_IMAGE):
-            raise file.damaged("it has no Modality")
+    if modality != "CT" and (modality or not sop_class.startswith(_CT_IMAGE)):
         return Contents(series_uid, modality or "a DICOM index or an empty header", [])
-    image_type = header.text(tags.IMAGE_TYPE)
-    is_picture = sop_class not in ("", _CT_IMAGE, *MULTI_FRAME_CT)
-    if is_picture or any(word in image_type for word in _NOT_SLICES):
-        return Contents(series_uid, "a localizer or a screen capture", [])
+    kind = other_kind(header.text(tags.IMAGE_TYPE))
+    if kind:
+        return Contents(series_uid, kind, [])
     if sop_class in MULTI_FRAME_CT:
-        return Contents(series_uid, modality, _frames_within(file))
-    return Contents(series_uid, modality, [_placed(file, None, header)])
+        return Contents(series_uid, "CT", _frames_within(file))
+    is_capture = sop_class not in ("", _CT_IMAGE)
+    if is_capture and not _is_like_a_slice(header):
+        return Contents(series_uid, "a screen capture with no geometry or no CT numbers", [])
+    return Contents(series_uid, "CT", [_placed(file, None, header)], is_capture)
+
+
+def _is_like_a_slice(header: Header) -> bool:
+    """Anonymisers and converters class whole CT series as Secondary Capture."""
+    geometry = ((tags.POSITION, 3), (tags.ORIENTATION, 6), (tags.PIXEL_SPACING, 2))
+    return (
+        all(header.numbers(tag, count) for tag, count in geometry)
+        and header.unsigned(tags.BITS_ALLOCATED) >= 16
+        and header.unsigned(tags.SAMPLES_PER_PIXEL) <= 1
+        and header.scalar(tags.NUMBER_OF_FRAMES, 1) == 1
+    )
 
 
 def _placed(file: ScanFile, number: int | None, header: Header) -> Frame:

@@ -13,14 +13,13 @@ from mvcnet.geometry import AIR_HU, Array
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.codecs import Encoded, check_supported, decode, starts_frame
 from mvcnet.scan.dicom.frames import Frame
+from mvcnet.scan.dicom.kinds import means_hounsfield
 from mvcnet.scan.files import ScanFile
 from mvcnet.scan.policy import NativeRunner
 from mvcnet.scan.streams import skip_to
 
 _BATCH_BYTES = 1 << 24
 _MAX_INFLATED_BYTES = 1 << 28
-# Converters write US, unspecified, on ordinary CT. Other types are iodine maps and the like.
-_HU_TYPES = ("", "HU", "US", "HOUNSFIELD", "HOUNSFIELD UNITS")
 # A padding value in this range could be anatomy, and is left alone.
 _TISSUE_HU = (-1000, 3000)
 
@@ -45,7 +44,8 @@ def read_stored(
 
 def to_hounsfield(frame: Frame, stored: Array) -> Array:
     """Convert a frame's stored values to HU, with its padding as air."""
-    if (unit := frame.text(tags.RESCALE_TYPE).upper()) not in _HU_TYPES:
+    unit = frame.text(tags.RESCALE_TYPE)
+    if not means_hounsfield(unit):
         raise refusal(
             Code.NOT_HOUNSFIELD,
             f"The series holds values of type {unit!r}, not HU. Send the conventional CT series.",
@@ -62,6 +62,17 @@ def to_hounsfield(frame: Frame, stored: Array) -> Array:
         if not _TISSUE_HU[0] < padding * slope + intercept < _TISSUE_HU[1]:
             values[stored == padding] = AIR_HU
     return values
+
+
+def check_intercepts(frames: Sequence[Frame]) -> None:
+    """Refuse slices of which some have lost the rescale intercept that the others need."""
+    lacking = [frame for frame in frames if not frame.text(tags.RESCALE_INTERCEPT)]
+    if lacking and any(frame.header.scalar(tags.RESCALE_INTERCEPT, 0) for frame in frames):
+        raise refusal(
+            Code.NOT_HOUNSFIELD,
+            f"{lacking[0].file.name!r} lacks the rescale intercept that other slices have. Export "
+            "the series again.",
+        )
 
 
 def _rescale(frame: Frame, tag: int, default: float) -> float:

@@ -1,5 +1,6 @@
 """A DICOM series as a Scan."""
 
+import io
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,8 +13,8 @@ from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array, Box, Grid, format_point, is_sound
 from mvcnet.scan.base import Scan
 from mvcnet.scan.dicom import elements as tags
-from mvcnet.scan.dicom.frames import Frame
-from mvcnet.scan.dicom.pixels import read_stored, to_hounsfield
+from mvcnet.scan.dicom.frames import Frame, may_have_pixels
+from mvcnet.scan.dicom.pixels import check_intercepts, read_stored, to_hounsfield
 from mvcnet.scan.dicom.series import SeriesIndex, single_stack
 from mvcnet.scan.files import ScanFile
 from mvcnet.scan.hounsfield import check_hounsfield, clipped_hu, judged_slices, patches_of
@@ -36,9 +37,9 @@ class DicomScan(Scan):
 
     def __init__(self, files: Sequence[ScanFile], series_uid: str | None, policy: Policy) -> None:
         found = SeriesIndex(files, policy.limits)
-        series_uid = found.choose(series_uid)
-        self._unreadable = found.unreadable
-        frames, steps = single_stack(found.series[series_uid])
+        chosen = found.choose(series_uid)
+        self._unreadable = found.unreadable_in(chosen)
+        frames, steps = single_stack(found.frames_of(chosen))
         rows, columns = frames[0].shape
         policy.limits.check_frame(rows, columns)
         positions = np.array([frame.position_lps_mm for frame in frames])
@@ -46,7 +47,8 @@ class DicomScan(Scan):
             raise refusal(Code.INVALID_GEOMETRY, "A slice's ImagePositionPatient is out of range.")
         normal = np.cross(*steps)
         depths = positions @ normal / np.linalg.norm(normal)
-        order = np.argsort(depths)
+        numbers = [frame.instance_number or 0 for frame in frames]
+        order = np.lexsort((np.array(numbers, float), depths))  # of twins, the earlier is kept
         is_new = np.diff(depths[order], prepend=-np.inf) > _SAME_POSITION_MM
         if is_new.sum() < 2:
             raise refusal(
@@ -54,13 +56,18 @@ class DicomScan(Scan):
                 f"All {len(frames)} images lie at one position. Send a series that spans the "
                 "lesion.",
             )
-        self._images_at = np.bincount(np.cumsum(is_new) - 1)
         self._all_frames = frames
-        self.frames = [frames[index] for index in order[is_new]]
+        self.frames: list[Frame] = []
+        self._twins: dict[int, list[Frame]] = defaultdict(list)  # further images at a position
+        for index, begins in zip(order.tolist(), is_new.tolist(), strict=True):
+            if begins:
+                self.frames.append(frames[index])
+            else:
+                self._twins[len(self.frames) - 1].append(frames[index])
         thicknesses = np.array([f.header.scalar(tags.SLICE_THICKNESS, 0) for f in self.frames])
         grid = Grid(positions[order[is_new]], steps, thicknesses, rows, columns)
-        super().__init__(grid, series_uid, policy)
-        self._identity = series_uid or repr(self.frames[0].header.values)
+        super().__init__(grid, chosen if series_uid is None else series_uid, policy)
+        self._identity = chosen or repr(self.frames[0].header.values)
 
     def read(self, boxes: Sequence[Box]) -> list[Array]:
         """Read the HU in each box, decoding each slice once."""
@@ -72,6 +79,7 @@ class DicomScan(Scan):
                 frames[id(frame)] = frame
                 targets[id(frame)].append((box, plane, is_zero))
         self.policy.prefetch({frame.file.name for frame in frames.values()})
+        check_intercepts(list(frames.values()))
         top, bottom = min(box.rows.start for box in boxes), max(box.rows.stop for box in boxes)
         judged, patches = set(judged_slices(list(frames), self.grid)), []
 
@@ -91,10 +99,16 @@ class DicomScan(Scan):
         return [clipped_hu(crop) for crop in crops]
 
     def check(self, box: Box) -> None:
-        """Refuse a box whose slices repeat, or have a gap or an unreadable neighbour."""
+        """Refuse a box whose slices differ at one position, or have a gap or a lost neighbour."""
         numbers = [frame.text(tags.ACQUISITION_NUMBER) for frame in self.frames[box.slices]]
         returns = len(list(groupby(numbers))) - len(set(numbers))
-        if self._images_at[box.slices].max() > 1 or returns > len(numbers) // 3:
+        indexes = range(box.slices.start, box.slices.stop)
+        repeats = sum(
+            any(twin.text(tags.ACQUISITION_NUMBER) != number for twin in self._twins.get(index, ()))
+            for index, number in zip(indexes, numbers, strict=True)
+        )
+        is_doubled = max(returns, repeats) > len(numbers) // 3
+        if is_doubled or not all(map(self._merge_twins, indexes)):
             raise refusal(
                 Code.REPEATED_POSITIONS,
                 "The series shows the lesion twice, as two phases or acquisitions would. "
@@ -103,7 +117,33 @@ class DicomScan(Scan):
         self._check_gaps(box.slices)
         # An unreadable file leaves no gap to see if it was the scan's first or last.
         if self._unreadable and self.grid.ends_touched(box)[0].any():
-            raise self._unreadable[0]
+            self._check_unreadable()
+
+    def _merge_twins(self, index: int) -> bool:
+        """Keep one of the images at a position, if all that have pixels have the same ones."""
+        twins = self._twins.get(index)
+        if not twins:
+            return True
+        images = [self.frames[index], *twins]
+        self.policy.prefetch({frame.file.name for frame in images})
+        first, *others = [frame for frame in images if may_have_pixels(frame.file)] or images[:1]
+        offsets = np.array([f.position_lps_mm for f in images]) - self.grid.positions_lps_mm[index]
+        if np.abs(offsets).max() > _SAME_POSITION_MM:
+            return False
+        whole = slice(0, self.grid.rows)
+        stored = read_stored([first, *others], lambda _: whole, self.policy.run_native)
+        planes = (to_hounsfield(frame, values) for frame, values in stored)
+        expected = next(planes)
+        if not all(np.array_equal(plane, expected) for plane in planes):
+            return False
+        self.frames[index] = first
+        self._twins.pop(index, None)
+        return True
+
+    def _check_unreadable(self) -> None:
+        for found in self._unreadable:
+            if found.could_be_beside(self.frames[0]):
+                raise found.error
 
     def image_header(self, placement: Placement) -> "Dataset":
         """Read the whole header of the image nearest to a lesion."""
@@ -111,8 +151,9 @@ class DicomScan(Scan):
 
         file = self.frames[self.grid.nearest_slice(np.array(placement.center_lps_mm))[0]].file
         with file.open() as stream:
+            source = stream if stream.seekable() else io.BytesIO(stream.read(tags.MAX_HEADER_BYTES))
             try:
-                return pydicom.dcmread(stream, stop_before_pixels=True, force=True)
+                return pydicom.dcmread(source, stop_before_pixels=True, force=True)
             except Exception as error:  # pydicom's errors have no common base
                 raise file.damaged("its header is corrupt") from error
 
@@ -127,8 +168,7 @@ class DicomScan(Scan):
             usual = max(medians, default=np.inf)
             if steps[index] <= min(_GAP_RATIO * usual, MAX_STEP_MM):
                 continue
-            if self._unreadable:
-                raise self._unreadable[0]
+            self._check_unreadable()
             before, after = (
                 f"instance {frame.instance_number} at LPS {format_point(positions[at])}"
                 for at, frame in enumerate(self.frames[index : index + 2], index)

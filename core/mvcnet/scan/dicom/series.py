@@ -8,7 +8,8 @@ import numpy as np
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.geometry import Array, is_sound
 from mvcnet.scan.dicom import elements as tags
-from mvcnet.scan.dicom.frames import Frame, read_contents
+from mvcnet.scan.dicom.frames import Frame, Unreadable, read_contents, read_header
+from mvcnet.scan.dicom.regrouping import scattered_stacks
 from mvcnet.scan.files import ScanFile
 from mvcnet.scan.policy import Limits
 from mvcnet.schema import SeriesSummary
@@ -24,56 +25,107 @@ class SeriesIndex:
 
     def __init__(self, files: Iterable[ScanFile], limits: Limits) -> None:
         self.series: dict[str, list[Frame]] = defaultdict(list)
-        self.unreadable: list[MvcnetError] = []
+        self._captures: dict[str, list[Frame]] = defaultdict(list)
+        self._unreadable: list[Unreadable] = []
         self._others: dict[str, str] = {}
+        self._joined_to: dict[str, str] = {}
         count = 0
         for file in files:
-            try:
-                contents = read_contents(file)
-            except MvcnetError as error:
-                self.unreadable.append(error)
-                continue
-            if contents and contents.frames:
-                self.series[contents.series_uid] += contents.frames
-                count += len(contents.frames)
-                limits.check_files(count)
-            elif contents:
-                self._others[contents.series_uid] = contents.kind
+            count += self._add(file)
+            limits.check_files(count)
+        self._admit_captures()
+        for first, *rest in scattered_stacks(self.series):
+            for uid in rest:
+                self.series[first] += self.series.pop(uid)
+                self._joined_to[uid] = first
+
+    def _add(self, file: ScanFile) -> int:
+        header = None
+        try:
+            header = file.header or read_header(file)
+            if header is None:
+                return 0
+            contents = read_contents(file, header)
+        except MvcnetError as error:
+            self._unreadable.append(Unreadable(file, error, header))
+            return 0
+        if contents.frames:
+            found = self._captures if contents.is_capture else self.series
+            found[contents.series_uid] += contents.frames
+        else:
+            self._others[contents.series_uid] = contents.kind
+        return len(contents.frames)
+
+    def _admit_captures(self) -> None:
+        """Slices of another class count only where no CT image shows the same."""
+        has_ct = bool(self._stack_uids())
+        for uid, captures in self._captures.items():
+            shown = {frame.position_lps_mm for frame in self.series.get(uid, ())}
+            new = [frame for frame in captures if frame.position_lps_mm not in shown]
+            is_needed = len(new) > 1 if shown else not has_ct
+            if is_needed:
+                self.series[uid] += new
+
+    def _stack_uids(self) -> list[str]:
+        uids = [uid for uid, frames in self.series.items() if len(frames) > 1]
+        return sorted(uids, key=lambda uid: -len(self.series[uid]))
 
     def stacks(self) -> list[SeriesSummary]:
         """List the series with more than one slice, the largest first."""
-        found = [
+        return [
             SeriesSummary(
                 series_uid=uid[:64],
-                description=frames[0].text(tags.SERIES_DESCRIPTION)[:64],
-                slices=len(frames),
+                description=self.series[uid][0].header.free_text(tags.SERIES_DESCRIPTION)[:64],
+                slices=len(self.series[uid]),
             )
-            for uid, frames in self.series.items()
-            if len(frames) > 1
+            for uid in self._stack_uids()
         ]
-        return sorted(found, key=lambda series: -series.slices)
+
+    def frames_of(self, series_uid: str) -> list[Frame]:
+        """List the slices of a series that `choose` gave."""
+        return self.series.get(series_uid) or self._captures[series_uid]
+
+    def unreadable_in(self, series_uid: str) -> list[Unreadable]:
+        """List the unreadable files that are not known to be of another series."""
+        is_joined = series_uid in self._joined_to.values()
+        return [
+            found
+            for found in self._unreadable
+            if is_joined
+            or not found.header
+            or found.header.text(tags.SERIES_UID) in ("", series_uid)
+        ]
 
     def choose(self, series_uid: str | None) -> str:
         """Give the UID of the series to read, or refuse with the reason why there is none."""
-        if series_uid in self.series:
-            return series_uid
         if series_uid is not None:
-            if kind := self._others.get(series_uid):
+            series_uid = self._joined_to.get(series_uid, series_uid)
+            if series_uid in self.series or series_uid in self._captures:
+                return series_uid
+            kind = self._others.get(series_uid)
+            if kind:
                 raise refusal(Code.NOT_CT, f"That series is {kind}, not a stack of CT slices.")
             raise refusal(
                 Code.SERIES_NOT_FOUND,
                 f"No CT series has that series_uid. The files hold {_listed(self.stacks())}.",
             )
-        if len(stacks := self.stacks()) > 1:
+        uids = self._stack_uids()
+        if len(uids) > 1:
             raise refusal(
                 Code.AMBIGUOUS_SERIES,
-                f"The files hold {len(stacks)} CT series. Name one with series_uid: "
-                f"{_listed(stacks)}.",
+                f"The files hold {len(uids)} CT series. Name one with series_uid: "
+                f"{_listed(self.stacks())}.",
             )
+        if uids or len(self.series) == 1:
+            return (uids or list(self.series))[0]
         if self.series:
-            return max(self.series, key=lambda uid: len(self.series[uid]))
-        if self.unreadable:
-            raise self.unreadable[0]
+            raise refusal(
+                Code.SINGLE_SLICE,
+                f"Each of the {len(self.series)} slices has a series UID of its own, and they do "
+                "not make one even stack. Export the series again with one SeriesInstanceUID.",
+            )
+        if self._unreadable:
+            raise self._unreadable[0].error
         if self._others:
             kinds = ", ".join(sorted(set(self._others.values()))[:_MOST_LISTED])
             raise refusal(
