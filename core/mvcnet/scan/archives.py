@@ -5,6 +5,7 @@ import tarfile
 import tempfile
 import threading
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
@@ -42,8 +43,11 @@ class _Unpacker:
         self._policy, self._limits, self._cleanup = policy, policy.limits, cleanup
         self._lock = threading.Lock()
         self._found_bytes = self._copied_bytes = self._entries = 0
+        self._bytes_at_depth: Counter[int] = Counter()
 
     def add(self, files: list[ScanFile], depth: int) -> None:
+        self._bytes_at_depth[depth] += sum(file.size for file in files)
+        self._limits.check_unpacked(self._bytes_at_depth[depth])
         for file in files:
             kind = _kind(file, is_alone=len(files) == 1)
             if kind in ("plain", "dicom.gz"):
@@ -107,7 +111,6 @@ class _Unpacker:
                 f"{file.name!r} is compressed by a method other than deflate. Zip it again with "
                 "that.",
             )
-        self._limits.check_unpacked(sum(member.file_size for member in members))
         if any(member.file_size > MOST_INFLATION * file.size for member in members):
             raise file.damaged("its directory gives a size that it cannot hold")
         # Folders are often named after the patient, and a file's name can appear in an error.

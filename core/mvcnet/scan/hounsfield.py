@@ -82,9 +82,13 @@ def _find_cause(pixels: Array, is_wide: bool) -> str | None:
     # The fifth of the patches that vary most are taken for edges.
     calm = pixels[varies & (spreads <= np.quantile(spreads[varies], 0.8))]
     levels = calm.mean(axis=1)
+    # Padding is no proof of air, and nor is a patch that lies half in it.
+    is_padded = (pixels[~varies] == pixels.min()).any()
+    unpadded = calm[(calm > pixels.min()).all(axis=1)] if is_padded else calm
+    is_ct = len(unpadded) < 0.2 * len(calm) or _shows_tissue(pixels, unpadded, is_wide)
     return (
         _too_low(levels, is_wide)
-        or (None if _shows_tissue(pixels, calm, is_wide) else _without_air_or_fat(calm))
+        or (None if is_ct else _without_air_or_fat(unpadded))
         or _windowed(pixels)
         or (_shifted(levels) if is_wide else None)
     )
@@ -107,7 +111,7 @@ def _shows_tissue(pixels: Array, calm: Array, is_wide: bool) -> bool:
     # Pictures, maps, MR and stored values have nothing below 0, but nor has an enhanced organ.
     least, most = pixels.min(), pixels.max()
     is_picture = least >= 0 and (most == 255 or (least == 0 and high > 100))
-    is_stored_lung = low > -50 and most > 750 and middle < 450
+    is_stored_lung = low > -50 and high - low > 150 and most > max(900, middle + 650)
     return not (is_picture or is_stored_lung)
 
 

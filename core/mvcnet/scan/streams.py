@@ -12,6 +12,8 @@ InflateError = cast(type[Exception], isal_zlib.error)
 CHUNK_BYTES = 1 << 20
 MOST_INFLATION = 1032  # deflate cannot pack more bytes into one
 _FIRST_READ_BYTES = 1 << 13
+# Each member takes time, whatever it holds.
+_SPARE_MEMBERS, _LEAST_MEMBER_BYTES = 16, 1024
 
 
 def skip_to(stream: IO[bytes], offset: int) -> None:
@@ -40,6 +42,7 @@ class _Inflater(io.RawIOBase):
 
     def __init__(self, source: IO[bytes], most_bytes: float) -> None:
         self._source, self._most_bytes, self._at = source, most_bytes, 0
+        self._members = 1
         self._pending = source.read(_FIRST_READ_BYTES)
         self._window_bits = 31 if self._pending.startswith(GZIP_MAGIC) else 15
         self._decoder = isal_zlib.decompressobj(self._window_bits)
@@ -77,6 +80,9 @@ class _Inflater(io.RawIOBase):
             self._pending += self._source.read(_FIRST_READ_BYTES)
         if not self._pending.startswith(GZIP_MAGIC):
             return False
+        self._members += 1
+        if self._members > _SPARE_MEMBERS + self._at // _LEAST_MEMBER_BYTES:
+            raise InflateError("it is made of empty members")
         self._decoder = isal_zlib.decompressobj(self._window_bits)
         return True
 

@@ -15,6 +15,7 @@ from mvcnet.scan.files import ScanFile
 
 _MAX_HEADER_BYTES = 1 << 20
 MM_IN_UNIT = {"m": 1000.0, "cm": 10.0, "um": 0.001, "micron": 0.001, "microns": 0.001}
+_MOST_AXES = 16
 _MOST_DATA_FILES = 100_000
 _NUMBERED_NAME = re.compile(r"([^%]{0,255}%0?\d?[di][^%]{0,255}?)((?: +-?\d{1,9}){0,4})")
 
@@ -63,7 +64,7 @@ def header_lines(file: ScanFile) -> Iterator[bytes]:
 
 def three_axes(sizes: Sequence[int]) -> tuple[tuple[int, int, int], int]:
     """Split a header's sizes into columns, rows and slices, and the count of such volumes."""
-    if not sizes or min(sizes) < 1 or math.prod(sizes) > 1 << 50:
+    if not 0 < len(sizes) <= _MOST_AXES or min(sizes) < 1 or math.prod(sizes) > 1 << 50:
         raise ValueError("a size is not usable")
     columns, rows, slices, *others = [*sizes, 1, 1]
     return (columns, rows, slices), math.prod(others)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array
 from mvcnet.scan.base import RAS_TO_LPS
 from mvcnet.scan.files import ScanFile
@@ -50,6 +51,7 @@ def read_nifti_layout(file: ScanFile) -> Layout:
     if not 1 <= count <= 7 or not 0 <= offset < 1 << 40:
         raise ValueError("its dim or vox_offset is not usable")
     size, repeats = three_axes(sizes[:count])
+    _check_tilt(file, fields)
     is_scaled = slope != 0 and math.isfinite(slope)
     skipped = max(int(offset), header_bytes + _EXTENSION_FLAG_BYTES)
     return Layout(
@@ -87,6 +89,25 @@ def _placement(fields: _Fields) -> Array | None:
     else:
         return None
     return np.asarray(ras * RAS_TO_LPS * _MM_IN_UNIT.get(fields["xyzt_units"][0] & 7, 1))
+
+
+def _check_tilt(file: ScanFile, fields: _Fields) -> None:
+    """Refuse the sform that dcm2niix wrote for a gantry tilt before v1.0.20230411 (its issue 697).
+
+    It shears the rows and not the slices, which stretches the pixels beyond their own pixdim and
+    shortens the step between slices. No true shear does both.
+    """
+    steps = np.reshape(fields["srow"], (3, 4)).T[:3]
+    lengths = np.linalg.norm(steps, axis=1)
+    across, down, onward = lengths / fields["pixdim"][1:4]
+    is_sheared = abs(steps[1] @ steps[2]) > 0.02 * lengths[1] * lengths[2]
+    is_distorted = abs(across - 1) < 1e-3 and down > 1.001 and onward < 0.999
+    if fields["codes"][1] > 0 and is_sheared and is_distorted:
+        raise refusal(
+            Code.INVALID_GEOMETRY,
+            f"{file.name!r} has a sheared sform that contradicts its voxel sizes, as dcm2niix gave "
+            "a tilted scan before 2023. Send the DICOM series instead.",
+        )
 
 
 def _qform(fields: _Fields) -> Array:

@@ -3,6 +3,7 @@
 Files on disk, in archives and in uploads all take this one path, and no native image decoder runs.
 """
 
+import math
 import os
 import unicodedata
 from collections import defaultdict
@@ -19,7 +20,7 @@ from mvcnet.geometry import Array, is_sound
 from mvcnet.scan.files import ScanFile, base_name, files_on_disk
 from mvcnet.scan.policy import Limits
 from mvcnet.scan.streams import CHUNK_BYTES, MOST_INFLATION, inflated, skip_to
-from mvcnet.scan.volume.layout import Layout
+from mvcnet.scan.volume.layout import Layout, unsupported
 from mvcnet.scan.volume.metaimage import read_metaimage_layout
 from mvcnet.scan.volume.nifti import read_nifti_layout
 from mvcnet.scan.volume.nrrd import read_nrrd_layout
@@ -34,6 +35,8 @@ _LAYOUT_READERS: dict[str, Callable[[ScanFile], Layout]] = {
 }
 VOLUME_SUFFIXES = tuple(_LAYOUT_READERS)
 _MOST_BYTES_A_PIXEL = 8
+_MOST_COUNTED = 10_000
+_MOST_AS_TEXT = 1 << 26  # parsing more would take minutes
 _LONGEST_NUMBER = 400
 _ENDS_EARLY = "its voxels end early"
 
@@ -160,8 +163,18 @@ def _read_layout(file: ScanFile) -> Layout:
         raise file.damaged(f"its header is corrupt ({str(error)[:80]})") from None
     storage = layout.storage
     is_plain = not (storage.is_compressed or storage.is_text)
-    if layout.channels < 1 or storage.start < (-1 if is_plain else 0):
-        raise file.damaged("its header is corrupt (a count of channels or bytes is not usable)")
+    if not (
+        1 <= layout.channels <= _MOST_COUNTED
+        and storage.start >= (-1 if is_plain else 0)
+        and storage.skipped_lines <= _MOST_COUNTED
+        and storage.skipped_bytes < 1 << 50
+    ):
+        raise file.damaged("its header is corrupt (a count of channels, lines or bytes is absurd)")
+    if (
+        storage.is_text
+        and math.prod(layout.size) * layout.repeats * layout.channels > _MOST_AS_TEXT
+    ):
+        raise unsupported(file, f"more than {_MOST_AS_TEXT} voxels as text")
     return layout
 
 
@@ -183,6 +196,8 @@ def _data_files(
                 "such file with it.",
             )
         files.append(found[0])
+    if len({file.path or id(file) for file in files}) < len(files):
+        raise header.damaged("it names one data file twice")
     return files
 
 
