@@ -103,11 +103,13 @@ def files_to_upload(source: ScanSource) -> list[ScanFile]:
     if isinstance(source, Scan) or hasattr(source, "GetDirection"):
         raise refusal(Code.NO_SCAN, "Only files and datasets can be uploaded whole.")
     files = list(scan_files(source))
-    sent = {os.path.realpath(file.path) for file in files if file.path}
-    for file in list(files):
+    named = []
+    for file in files:
         # The gateway names the cause where a header is corrupt, or its data file is not there.
         with suppress(MvcnetError):
-            named = data_files_on_disk(file)
-            files += [data for data in named if os.path.realpath(data.path or "") not in sent]
-            sent.update(os.path.realpath(data.path or "") for data in named)
-    return files
+            named += data_files_on_disk(file)
+    if not named:
+        return files
+    given = {os.path.realpath(file.path) for file in files if file.path}
+    by_path = {os.path.realpath(data.path): data for data in named if data.path}
+    return files + [data for path, data in by_path.items() if path not in given]

@@ -113,6 +113,8 @@ def open_volume(file: ScanFile, others: Sequence[ScanFile], limits: Limits) -> V
     skipped = storage.skipped_bytes * max(1, len(storage.data_names))
     limits.check_unpacked(skipped + planes * layout.plane_bytes)
     data_files = _data_files(file, storage.data_names, others) or [file]
+    if len({data.path or id(data) for data in data_files}) < len(data_files):
+        raise file.damaged("it names one data file twice")
     if planes % len(data_files):
         raise file.damaged("its data files do not each hold the same number of whole slices")
     needed = planes // len(data_files) * layout.plane_bytes
@@ -196,8 +198,6 @@ def _data_files(
                 "such file with it.",
             )
         files.append(found[0])
-    if len({file.path or id(file) for file in files}) < len(files):
-        raise header.damaged("it names one data file twice")
     return files
 
 

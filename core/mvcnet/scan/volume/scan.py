@@ -105,6 +105,11 @@ class VolumeFile(_VolumeScan):
         super().__init__(volume.shape, volume.origin_lps_mm, volume.steps_lps_mm, policy)
         self._volume = volume
 
+    @property
+    def volume(self) -> Volume:
+        """The file that is read, with its name and its data files."""
+        return self._volume
+
     def _planes(self, slices: set[int]) -> Iterator[tuple[int, Array]]:
         # A scan that has its identity has been read before, and its checksum with it.
         planes = self._volume.planes(slices, verify=not self._identity)
