@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from mvcnet.tables import lesion_of, read_lesion_table
+from mvcnet.pipeline import cut_lesions
+from mvcnet.tables import lesion_of, read_lesion_table, stored_side_mm
+from mvcnet_training.data.datasets import listed
 from tests.support import phantoms
 from tests.support.checks import NODULES
 from tests.support.phantoms import CENTER, SPEC, ramp, view_points, views_of
@@ -78,3 +80,37 @@ def test_the_sets_that_come_as_tables(cli, tmp_path, kind, scan, text, expected)
         atol=0.6,
     )
     assert ("1 more could not be cut" in printed) == (kind == "luna16")
+
+
+@pytest.mark.parametrize(("name", "rated"), [("trainNodules_gt.csv", 0), ("allNods.csv", 765)])
+def test_lndbs_own_tables(real_data, tmp_path, name, rated):
+    entries = list(listed.lndb(real_data / "formats/lndb" / name, tmp_path))
+    assert len(entries) == 768
+    assert sum("malignancy_mean" in entry.columns for entry in entries) == rated
+    assert entries[0].patient == "LNDb-0001"
+    assert entries[0].lesion.center_lps_mm == pytest.approx((-44.2035, -119.0732, -37.5), abs=1e-3)
+    assert entries[0].lesion.diameter_mm == 7.52
+
+
+def test_a_users_table_with_a_mask_keeps_its_own_columns_as_written(cli, tmp_path):
+    sitk.WriteImage(phantoms.volume(), tmp_path / "ct.nrrd")
+    inside = phantoms.volume(lambda points: np.linalg.norm(points - CENTER, axis=-1) < 4.95)
+    sitk.WriteImage(inside, tmp_path / "mask.nrrd")
+    (tmp_path / "t.csv").write_text(
+        'Patient,Image,Mask,Readers,Shift (HU)\np,ct.nrrd,mask.nrrd,"1,2",-3.50\n'
+    )
+    cli("dataset", "table", tmp_path / "t.csv", "-o", tmp_path / "out")
+    (row,) = read_lesion_table(tmp_path / "out/lesions.csv")
+    assert lesion_of(row).center_lps_mm == pytest.approx(CENTER)
+    assert (row.original["Readers"], row.original["Shift (HU)"]) == ("1,2", "-3.50")
+    assert (tmp_path / "out" / row.text("mask")).samefile(tmp_path / "mask.nrrd")
+
+
+def test_a_table_with_no_diameter_is_cut_with_room_for_the_outliner(tmp_path):
+    sitk.WriteImage(phantoms.volume(size=60, spacing=2), tmp_path / "1.2.3.mha")
+    text = f"PatientID,SeriesInstanceUID,CoordX,CoordY,CoordZ,label\n7,1.2.3,{POINT},1\n"
+    (tmp_path / "t.csv").write_text(text)
+    (entry,) = listed.own_table(tmp_path / "t.csv", tmp_path)
+    assert (entry.patient, entry.lesion.diameter_mm) == ("7", None)
+    (region,) = cut_lesions(entry.scan, [entry.lesion], stored_side_mm).regions
+    assert region.covers(96)

@@ -1,73 +1,134 @@
 """Reads annotation files of any kind, and joins an SR's marks to the SEG that they refer to."""
 
-import struct
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
 from typing import TypeAlias
 
 from mvcnet.errors import Code, refusal
-from mvcnet.marks.mark import Mark, Marks
-from mvcnet.marks.text_formats import text_marks
-from mvcnet.scan import Policy, ScanSource
+from mvcnet.marks.mark import Mark, refusing_damage
+from mvcnet.marks.markups import fcsv_marks, json_marks
+from mvcnet.marks.masks import mask_marks
+from mvcnet.marks.origin import DicomOrigin
+from mvcnet.marks.parts import unusable
+from mvcnet.marks.placing import Marks, no_lesion
+from mvcnet.marks.screening import says_lesion
+from mvcnet.marks.table_rows import table_marks
+from mvcnet.marks.voxels import PatchCutter
+from mvcnet.scan import Limits, Policy, ScanFile, ScanSource
 from mvcnet.scan.opening import scan_files
+from mvcnet.scan.volume import VOLUME_SUFFIXES, Volume, open_volume
+from mvcnet.tables import decoded, is_packed_table
 
 MarkSource: TypeAlias = "ScanSource | Marks"
 
 MAX_ANNOTATION_BYTES = 1 << 28
 _MAX_TEXT_BYTES = 1 << 24
-# What libraries raise on a file that lacks what its kind promises.
-_MALFORMED = (
-    ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, StopIteration,
-    TypeError, ValueError, struct.error,
-)  # fmt: skip
+_MAX_MARKS = 10_000
+# Of gzip, NRRD, MetaImage and NIfTI-1.
+_VOLUME_STARTS = (b"\x1f\x8b", b"NRRD000", b"ObjectType", b"\x5c\x01\x00\x00")
 
 
 def read_marks(
-    source: MarkSource, diameter_mm: float | None = None, policy: Policy | None = None
+    source: MarkSource,
+    diameter_mm: float | None = None,
+    policy: Policy | None = None,
+    names: Sequence[str] = (),
 ) -> Marks:
-    """Read the marks in annotation files. `diameter_mm` serves those that have no size."""
+    """Read the marks in annotation files, or only those that `names` picks.
+
+    `diameter_mm` serves the marks that have no size of their own.
+    """
+    names = [names] if isinstance(names, str) else names
     if isinstance(source, Marks):
-        return source
+        return source.picked(names)
     policy, files = policy or Policy(), list(scan_files(source))
-    if sum(file.size for file in files) > MAX_ANNOTATION_BYTES:
+    masks = [file for file in files if file.name.lower().endswith(VOLUME_SUFFIXES)]
+    volumes = [open_volume(file, files, policy.limits) for file in masks]
+    of_masks = {*map(_identity, chain(masks, *(volume.data_files for volume in volumes)))}
+    others = [file for file in files if _identity(file) not in of_masks]
+    if sum(file.size for file in others) > MAX_ANNOTATION_BYTES:
         raise refusal(
             Code.BODY_TOO_LARGE, f"The annotations pass {MAX_ANNOTATION_BYTES} bytes in all."
         )
-    jobs = [(file.read(), file.name, diameter_mm) for file in files]
+    jobs = [(file.read(), file.name, file.path, diameter_mm, policy.limits) for file in others]
     marks = [mark for found in policy.run_native(_parse, jobs) for mark in found]
-    segments = {mark.segment: mark for mark in marks if mark.segment and mark.shapes}
-    referred = {mark.segment for mark in marks if not mark.shapes}
-    joined = [
-        _joined(mark, segments.get(mark.segment)) if mark.segment and not mark.shapes else mark
-        for mark in marks
-        if not (mark.shapes and mark.segment and mark.segment in referred)
-    ]
-    return Marks(joined, diameter_mm)
+    marks = _at_most(chain(_joined(marks), _read_masks(volumes, policy.limits)))
+    # A PACS sends DICOM marks of all sorts, so those are judged only once they are wanted.
+    if marks and all(mark.fault and not isinstance(mark.origin, DicomOrigin) for mark in marks):
+        raise no_lesion([(mark, unusable(str(mark.fault))) for mark in marks])
+    return Marks(marks, diameter_mm).picked(names)
 
 
-def _joined(measured: Mark, segment: Mark | None) -> Mark:
-    if segment is None:
-        return measured
+def _joined(marks: Sequence[Mark]) -> list[Mark]:
+    """Put each segment that a report measures in the place of the report's mark."""
+    segments = {mark.segment: mark for mark in marks if mark.segment and not mark.lacks_its_segment}
+    measured = {mark.segment for mark in marks if mark.lacks_its_segment}
+    joined = []
+    for mark in marks:
+        if mark.lacks_its_segment and mark.segment in segments:
+            joined.append(_measured(segments[mark.segment], mark))
+        elif mark.lacks_its_segment or mark.segment not in measured:
+            joined.append(mark)
+    return joined
+
+
+def _measured(segment: Mark, measurement: Mark) -> Mark:
     return replace(
         segment,
-        name=measured.name or segment.name,
-        diameter_mm=measured.diameter_mm or segment.diameter_mm,
-        terms=(*measured.terms, *segment.terms, segment.name),
+        name=measurement.name or segment.name,
+        diameter_mm=measurement.diameter_mm,
+        volume_mm3=measurement.volume_mm3,
+        terms=(*measurement.terms, *segment.terms, segment.name),
+        doubt=None if says_lesion([measurement.name, *measurement.terms]) else segment.doubt,
     )
 
 
-def _parse(data: bytes, name: str, diameter_mm: float | None) -> list[Mark]:
-    try:
-        if data[128:132] == b"DICM" or data[:2] in (b"\x02\x00", b"\x08\x00"):
-            from mvcnet.marks.dicom_formats import dicom_marks
+def _at_most(marks: Iterable[Mark]) -> list[Mark]:
+    first = list(islice(marks, _MAX_MARKS + 1))
+    if len(first) > _MAX_MARKS:
+        raise refusal(
+            Code.TOO_MANY_LESIONS, f"There are more than {_MAX_MARKS} marks. Send fewer at once."
+        )
+    return first
 
-            return dicom_marks(data, name)
+
+def _identity(file: ScanFile) -> str | int:
+    return os.path.realpath(file.path) if file.path else id(file)
+
+
+def _read_masks(volumes: Sequence[Volume], limits: Limits) -> Iterator[Mark]:
+    limits.check_unpacked(sum(volume.layers * math.prod(volume.shape) for volume in volumes))
+    cutter = PatchCutter()
+    for volume in volumes:
+        with refusing_damage(volume.name):
+            yield from mask_marks(volume, cutter)
+
+
+def _parse(
+    data: bytes, name: str, path: str | None, diameter_mm: float | None, limits: Limits
+) -> list[Mark]:
+    with refusing_damage(name):
+        if data[128:132] == b"DICM" or data[:2] in (b"\x02\x00", b"\x08\x00"):
+            from mvcnet.marks.dicom_file import dicom_marks
+
+            return dicom_marks(data, name, limits)
         if len(data) > _MAX_TEXT_BYTES:
             raise refusal(
-                Code.BODY_TOO_LARGE, f"{name!r} is not DICOM, and passes {_MAX_TEXT_BYTES} bytes."
+                Code.BODY_TOO_LARGE,
+                f"{name!r} is neither DICOM nor a mask, and passes {_MAX_TEXT_BYTES} bytes.",
             )
-        return text_marks(data, name, diameter_mm)
-    except _MALFORMED as error:
-        raise refusal(
-            Code.INVALID_MARK,
-            f"{name!r} is damaged, or lacks a part that its format needs. Save it again.",
-        ) from error
+        if data.startswith(_VOLUME_STARTS):
+            raise refusal(
+                Code.INVALID_MARK,
+                f"If {name!r} is a mask, end its name as one of {', '.join(VOLUME_SUFFIXES)}.",
+            )
+        text = "" if is_packed_table(data) else decoded(data, name)
+        if text.lstrip().startswith("{") or name.lower().endswith(".json"):
+            return _at_most(json_marks(text, name))
+        if "markups fiducial file" in text[:500].lower() or name.lower().endswith(".fcsv"):
+            return _at_most(fcsv_marks(text, name))
+        return _at_most(table_marks(data, name, diameter_mm, Path(path).parent if path else None))

@@ -1,17 +1,27 @@
 """The measurement groups of a TID 1500 report, as marks."""
 
-from collections.abc import Iterator, Sequence
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from pydicom import Dataset
 
-from mvcnet.marks.mark import Mark, Origin
-from mvcnet.marks.shapes import Kind, Shape, kind_by_count
+from mvcnet.marks.mark import Mark, read_one
+from mvcnet.marks.origin import DicomOrigin
+from mvcnet.marks.parts import unusable
+from mvcnet.marks.screening import doubt_by_category
+from mvcnet.marks.shapes import OPEN_CURVE, Kind, Shape, is_open, kind_by_count
 
 _GROUP, _TRACKING_ID, _FINDING, _SOURCE_SERIES = "125007", "112039", "121071", "121232"
-# Diameter, long axis and length, in SNOMED CT and in the older SRT.
+_COMMENT, _FINDING_CATEGORY = "121106", "276214006"
+# Diameter, long axis and length; and volume. Each in SNOMED CT and in the older SRT.
 _DIAMETERS = ("81827009", "M-02550", "103339001", "G-A185", "410668003", "G-D7FE")
+_VOLUMES = ("118565006", "G-D705")
 _MM_PER_UNIT = {"mm": 1, "cm": 10}
+_MM3_PER_UNIT = {"mm3": 1, "cm3": 1000, "ml": 1000, "mL": 1000}
 _KINDS: dict[str, Kind] = {
     "POINT": "point",
     "CIRCLE": "circle",
@@ -19,13 +29,20 @@ _KINDS: dict[str, Kind] = {
     "ELLIPSOID": "ellipse",
 }
 _CT_CLASSES = "1.2.840.10008.5.1.4.1.1.2"
+_COORDINATES = ("SCOORD", "SCOORD3D")
+# Cornerstone, which OHIF is built on, puts its tool's name in the tracking identifier. It also
+# saves where the label was dragged to, and the handles of a spline.
+_CORNERSTONE_TOOL = re.compile(r"cornerstone\w*@[^:]*:(.*)", re.IGNORECASE)
+_LABEL_POSITION, _HANDLES, _FREE_TEXT = "TextPosition", "ControlPoints", "CORNERSTONEFREETEXT"
 
 
 def terms_of(codes: Sequence[Dataset] | None) -> list[str]:
     """List the value and the meaning of each code in a code sequence."""
-    return [
-        str(code.get(part, "")) for code in codes or () for part in ("CodeValue", "CodeMeaning")
-    ]
+    terms = []
+    for code in codes or ():
+        value = code.get("CodeValue") or code.get("LongCodeValue")
+        terms += [str(value or ""), str(code.get("CodeMeaning") or "")]
+    return terms
 
 
 def evidence_series(report: Dataset) -> Iterator[Dataset]:
@@ -44,63 +61,140 @@ def report_marks(report: Dataset) -> Iterator[Mark]:
         if _CT_CLASSES
         in (image.ReferencedSOPClassUID, image.ReferencedSOPClassUID.rpartition(".")[0])
     }
-    groups = [item for item in _descendants(report) if _concept(item) == _GROUP]
-    yield from filter(None, (_mark(list(_descendants(group)), series_of) for group in groups))
+    for item in _descendants(report):
+        if _concept(item) == _GROUP:
+            group = _Group(item)
+            if group.tool or group.of_type(*_COORDINATES) or group.segments():
+                yield _mark(group, series_of)
 
 
 def _descendants(item: Dataset) -> Iterator[Dataset]:
-    for child in item.get("ContentSequence", []):
-        yield child
-        yield from _descendants(child)
+    for child in item.get("ContentSequence") or []:
+        if _concept(child) != _LABEL_POSITION:
+            yield child
+            yield from _descendants(child)
 
 
 def _concept(item: Dataset) -> str | None:
     return next(iter(terms_of(item.get("ConceptNameCodeSequence"))), None)
 
 
-def _mark(items: Sequence[Dataset], series_of: dict[str, str]) -> Mark | None:
-    def named(*concepts: str) -> list[Dataset]:
-        return [item for item in items if _concept(item) in concepts]
+class _Group:
+    """All the content items below one measurement group."""
 
-    shapes = [_shape(item) for item in items if item.get("ValueType") in ("SCOORD", "SCOORD3D")]
-    images = [item.ReferencedSOPSequence[0] for item in items if item.get("ValueType") == "IMAGE"]
-    segments = [
-        (str(image.ReferencedSOPInstanceUID), int(image.ReferencedSegmentNumber))
-        for image in images
-        if "ReferencedSegmentNumber" in image
-    ]
-    if not shapes and not segments:
-        return None
-    diameters = [
-        float(value.NumericValue) * _MM_PER_UNIT[unit]
-        for item in named(*_DIAMETERS)
-        for value in item.get("MeasuredValueSequence") or ()
-        if (unit := value.MeasurementUnitsCodeSequence[0].CodeValue) in _MM_PER_UNIT
-    ]
-    series = {str(item.UID) for item in named(_SOURCE_SERIES)}
-    image_uids = {image.ReferencedSOPInstanceUID for image in images}
+    def __init__(self, group: Dataset) -> None:
+        self._items = list(_descendants(group))
+        self._tracking_id = self._text(_TRACKING_ID)
+        match = _CORNERSTONE_TOOL.match(self._tracking_id)
+        self.tool = match[1] if match else ""
+
+    def named(self, *concepts: str) -> list[Dataset]:
+        return [item for item in self._items if _concept(item) in concepts]
+
+    def of_type(self, *value_types: str) -> list[Dataset]:
+        return [item for item in self._items if item.get("ValueType") in value_types]
+
+    def _text(self, concept: str) -> str:
+        return next((str(item.get("TextValue") or "") for item in self.named(concept)), "")
+
+    def name(self) -> str:
+        """The user's label, which older versions of OHIF save as a code's meaning."""
+        if not self.tool:
+            return self._tracking_id
+        codes = [terms_of(item.get("ConceptCodeSequence")) for item in self.of_type("CODE")]
+        free_texts = (code[1] for code in codes if code[:1] == [_FREE_TEXT])
+        return self._text(_COMMENT) or next(free_texts, "") or self.tool
+
+    def terms(self, concept: str) -> list[str]:
+        items = self.named(concept)
+        return [term for item in items for term in terms_of(item.get("ConceptCodeSequence"))]
+
+    def images(self) -> list[Dataset]:
+        items = self.of_type("IMAGE")
+        return [image for item in items for image in item.get("ReferencedSOPSequence") or ()]
+
+    def segments(self) -> list[tuple[str, int]]:
+        return [
+            (str(image.ReferencedSOPInstanceUID), int(image.ReferencedSegmentNumber))
+            for image in self.images()
+            if "ReferencedSegmentNumber" in image
+        ]
+
+    def largest(self, concepts: Sequence[str], per_unit: Mapping[str, int]) -> float | None:
+        """Viewers leave a value empty, or write NaN, until they have worked it out."""
+        values = [
+            float(value.get("NumericValue") or 0) * per_unit.get(_unit(value), 0)
+            for item in self.named(*concepts)
+            for value in item.get("MeasuredValueSequence") or ()
+        ]
+        return max((value for value in values if 0 < value < math.inf), default=None)
+
+
+def _unit(value: Dataset) -> str:
+    return next(iter(terms_of(value.get("MeasurementUnitsCodeSequence"))), "")
+
+
+def _mark(group: _Group, series_of: Mapping[str, str]) -> Mark:
+    image_uids = {str(image.get("ReferencedSOPInstanceUID")) for image in group.images()}
+    series = {str(item.UID) for item in group.named(_SOURCE_SERIES)}
     series |= {series_of[uid] for uid in image_uids & series_of.keys()}
-    in_space = [item for item in items if item.get("ValueType") == "SCOORD3D"]
-    frames = [str(item.ReferencedFrameOfReferenceUID) for item in in_space]
+    frames = [item.get("ReferencedFrameOfReferenceUID") for item in group.of_type("SCOORD3D")]
+    frame_uid = next((str(uid) for uid in frames if uid), None)
+    name, terms = group.name(), group.terms(_FINDING)
+    return replace(
+        read_one(partial(_placed, group), name),
+        terms=terms,
+        origin=DicomOrigin(frozenset(series or series_of.values()), frame_uid),
+        doubt=doubt_by_category(group.terms(_FINDING_CATEGORY), [name, *terms]),
+    )
+
+
+def _placed(group: _Group) -> Mark:
+    diameter_mm = group.largest(_DIAMETERS, _MM_PER_UNIT)
+    drawn = _drawn(group)
+    if not drawn and not group.segments():
+        raise unusable("The report holds no coordinates for it.")
     return Mark(
-        next((str(item.TextValue) for item in named(_TRACKING_ID)), ""),
-        shapes,
-        max(diameters, default=None),
-        [term for item in named(_FINDING) for term in terms_of(item.get("ConceptCodeSequence"))],
-        Origin(frozenset(series or series_of.values()), next(iter(frames), None)),
-        None if shapes else segments[0],
+        group.name(),
+        [shape for item in drawn for shape in _shapes(item, group.tool, diameter_mm is not None)],
+        diameter_mm=diameter_mm,
+        volume_mm3=group.largest(_VOLUMES, _MM3_PER_UNIT),
+        segment=None if drawn else group.segments()[0],
     )
 
 
-def _shape(item: Dataset) -> Shape:
-    on_image = item.ValueType == "SCOORD"
-    points = np.array(item.GraphicData, float).reshape(-1, 2 if on_image else 3)
-    kind = _KINDS.get(item.GraphicType, kind_by_count(points))
-    if not on_image:
-        return Shape(kind, points)
-    image = item.ContentSequence[0].ReferencedSOPSequence[0]
-    frame = image.get("ReferencedFrameNumber")
-    # SCOORD counts from the first pixel's corner, not from its centre (PS3.3 C.18.6).
-    return Shape(
-        kind, points - 0.5, str(image.ReferencedSOPInstanceUID), int(frame) if frame else None
-    )
+def _drawn(group: _Group) -> list[Dataset]:
+    """The coordinates that mark a lesion, without those of angles."""
+    if "KeyImage" in group.tool and not group.tool.endswith("Point"):
+        raise unusable("It marks a whole image.")
+    of_angles = {
+        id(child)
+        for item in group.of_type("NUM")
+        if any(_unit(value) in ("deg", "rad") for value in item.get("MeasuredValueSequence") or ())
+        for child in _descendants(item)
+    }
+    drawn = [item for item in group.of_type(*_COORDINATES) if id(item) not in of_angles]
+    if "Angle" in group.tool or (of_angles and not drawn and not group.segments()):
+        raise unusable("It is an angle.")
+    return [item for item in drawn if _concept(item) != _HANDLES] or drawn
+
+
+def _shapes(item: Dataset, tool: str, has_length: bool) -> list[Shape]:
+    is_on_image = item.ValueType == "SCOORD"
+    points = np.array(item.GraphicData, float).reshape(-1, 2 if is_on_image else 3)
+    kind = _KINDS.get(item.GraphicType, kind_by_count(points, "outline"))
+    shape = Shape(kind, points)
+    if is_on_image:
+        image = item.ContentSequence[0].ReferencedSOPSequence[0]
+        frame = int(image.get("ReferencedFrameNumber") or 0) or None
+        # SCOORD counts from the first pixel's corner, not from its centre (PS3.3 C.18.6).
+        shape = Shape(kind, points - 0.5, str(image.ReferencedSOPInstanceUID), frame)
+    if "Arrow" in tool:
+        return [replace(shape, kind="point")]
+    if _concept(item) == _HANDLES:
+        return [replace(shape, kind=kind_by_count(points, "curve"))]
+    if "Freehand" in tool and is_open(points):
+        raise unusable(OPEN_CURVE)
+    if item.GraphicType == "MULTIPOINT" and not has_length:
+        return [replace(shape, kind="point", points=point[None]) for point in shape.points]
+    return [shape]

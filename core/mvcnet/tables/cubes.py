@@ -10,12 +10,12 @@ TABLE_FILE = "lesions.csv"
 _REGULAR_MM = 0.01
 
 
-def stored_side_mm(diameter_mm: float) -> float:
+def stored_side_mm(diameter_mm: float | None) -> float:
     """Give the side of the cube that is stored around a lesion.
 
     No model decides this, so that later ones can use the cube.
     """
-    return max(96.0, diameter_mm + 32)
+    return max(96.0, (diameter_mm or 0) + 32)
 
 
 def write_cube(region: Region, folder: Path, name: str) -> dict[str, object]:

@@ -1,5 +1,6 @@
-"""The lesion table: a row names a scan, and a centre and a diameter in it."""
+"""The lesion table: a row names a scan, and a lesion's place in it."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,11 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mvcnet.errors import MvcnetError
+from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.geometry import SCAN_HASH_BYTES, Region, hash_scan
-from mvcnet.scan.volume.scan import VOLUME_SUFFIXES
+from mvcnet.scan.volume import VOLUME_SUFFIXES
 from mvcnet.schema import Lesion
-from mvcnet.tables.text import Row, read_table
+from mvcnet.tables.columns import Columns, Required
+from mvcnet.tables.reading import parse_table, rows_of
+from mvcnet.tables.row import Row
+from mvcnet.tables.sheets import arrow_lines
 
 ALIASES = {
     "id": "lesion_id",
@@ -22,44 +26,109 @@ ALIASES = {
     **{f"{axis}_mm": f"{axis}_lps_mm" for axis in "xyz"},
     **{f"coord{axis}": f"{axis}_lps_mm" for axis in "xyz"},
 }
+# FMCIB's, LUNA25's and DICOM's names. LUNA25's LesionID starts again at each patient.
+_FALLBACKS = {
+    "image_path": "scan",
+    "mask_path": "mask",
+    "seriesinstanceuid": "series_uid",
+    "series_instance_uid": "series_uid",
+    "patientid": "patient_id",
+    "annotationid": "lesion_id",
+    "lesionid": "lesion_id",
+}
 _FRAMES = {
     "center_lps_mm": ("x_lps_mm", "y_lps_mm", "z_lps_mm"),
     "center_ras_mm": ("x_ras_mm", "y_ras_mm", "z_ras_mm"),
     "center_pixel": ("column", "row"),
     "center_voxel": ("i", "j", "k"),
 }
-CENTER_COLUMNS = ("x_lps_mm", "x_ras_mm", "column", "i")  # each frame's first
-PLACE_COLUMNS = (
-    *("lesion_id", "scan", "diameter_mm", "instance_number", "sop_instance_uid", "frame_number"),
-    *(column for columns in _FRAMES.values() for column in columns),
-)
+_COORDINATES = tuple(column for columns in _FRAMES.values() for column in columns)
+_IMAGE_NAMES = ("instance_number", "sop_instance_uid", "frame_number")
+_CENTER_OR_MASK = (*(columns[0] for columns in _FRAMES.values()), "mask")
+_SCAN_OR_SERIES = ("scan", "series_uid")
+_NOT_GIVEN = ("NA", "N/A", "#N/A")  # as R and spreadsheets write an empty cell
+PLACE_COLUMNS = ("lesion_id", "scan", "diameter_mm", *_IMAGE_NAMES, *_COORDINATES)
 
 
-def read_lesion_table(path: Path, also_required: Iterable[str] = ()) -> list[Row]:
+def _lesion_columns(also_required: Required) -> Columns:
+    numeric = (*_COORDINATES, "diameter_mm")
+    return Columns((_CENTER_OR_MASK, *also_required), ALIASES, _FALLBACKS, numeric)
+
+
+def read_lesion_table(path: Path, also_required: Required = ()) -> list[Row]:
     """Read a lesion table's rows, with their columns under the canonical names."""
-    return read_table(path, ("diameter_mm", CENTER_COLUMNS, *also_required), ALIASES)
+    return parse_lesion_table(path.read_bytes(), path.name, (_SCAN_OR_SERIES, *also_required))
+
+
+def parse_lesion_table(data: bytes, name: str, also_required: Required = ()) -> list[Row]:
+    """Read a lesion table from its bytes. It need not name a scan."""
+    return _with_whole_center(parse_table(data, name, _lesion_columns(also_required)), name)
+
+
+def lesion_rows(table: Any, name: str = "The table") -> list[Row]:
+    """Read the rows of a lesion table that is held as a pyarrow Table."""
+    columns = _lesion_columns([_SCAN_OR_SERIES])
+    return _with_whole_center(rows_of(arrow_lines(table, name), name, columns), name)
+
+
+def _with_whole_center(rows: list[Row], name: str) -> list[Row]:
+    """Refuse a header that has only a part of a centre, once and not for each row."""
+    present = rows[0].headers.keys()
+    lacks = []
+    for frame, columns in _FRAMES.items():
+        if present.isdisjoint(columns):
+            continue
+        lacks.append([column for column in columns if column not in present])
+        if frame == "center_pixel" and present.isdisjoint(_IMAGE_NAMES):
+            lacks[-1].append("instance_number or sop_instance_uid")
+    if "mask" in present or not all(lacks):
+        return rows
+    fewest: list[str] = min(lacks, key=len)
+    missing = ", and none named ".join(fewest)
+    raise refusal(Code.INVALID_TABLE, f"{name} has no column named {missing}.")
+
+
+def has_center(row: Row) -> bool:
+    """Tell whether a row gives a centre of its own."""
+    return bool(_frames_in(row))
+
+
+def _frames_in(row: Row) -> list[str]:
+    """One cell alone is no centre, since users have columns of their own called `row` or `i`."""
+    filled = row.cells.keys()
+    return [frame for frame, columns in _FRAMES.items() if len(filled & set(columns)) >= 2]
 
 
 def lesion_of(row: Row, diameter_mm: float | None = None) -> Lesion:
-    """Turn a row into its lesion. `diameter_mm` serves a row that has none."""
-    fields: dict[str, Any] = {
-        name: [row.number(column) for column in columns]
-        for name, columns in _FRAMES.items()
-        if sum(column in row.cells for column in columns) >= 2
-    }
-    if len(fields) != 1:
-        frames = " or ".join(",".join(columns) for columns in _FRAMES.values())
-        raise row.error(f"give the centre in exactly one frame, as the columns {frames}.")
+    """Turn a row that has a centre into its lesion. `diameter_mm` serves a row that has none."""
+    frames = _frames_in(row)
+    if len(frames) != 1:
+        choices = " or ".join(",".join(columns) for columns in _FRAMES.values())
+        raise row.error(f"give the centre in exactly one frame, as the columns {choices}.")
+    fields: dict[str, Any] = {frames[0]: [row.number(column) for column in _FRAMES[frames[0]]]}
     if "center_pixel" in fields:
         fields["sop_instance_uid"] = row.cells.get("sop_instance_uid")
         for name in {"instance_number", "frame_number"} & row.cells.keys():
             fields[name] = row.integer(name)
-    if "diameter_mm" in row.cells or diameter_mm is None:
+    return lesion_with(row, diameter_mm, **fields)
+
+
+def lesion_with(row: Row, diameter_mm: float | None, **center: Any) -> Lesion:
+    """Make a lesion of a row's id and diameter and of a given centre."""
+    if row.cells.get("diameter_mm", "NA").upper() not in _NOT_GIVEN:
         diameter_mm = row.number("diameter_mm")
     try:
-        return Lesion(id=row.cells.get("lesion_id"), diameter_mm=diameter_mm, **fields)
+        return Lesion(id=row.cells.get("lesion_id"), diameter_mm=diameter_mm, **center)
     except MvcnetError as error:
         raise row.error(error.detail) from None
+
+
+def path_in(row: Row, column: str, folder: Path) -> Path:
+    """Find the file that a cell names, from the table's folder. Windows' slashes are read too."""
+    text = row.text(column).replace("\\", "/")
+    if "\0" in text:
+        raise row.error(f"{column} is not a path.")
+    return folder / os.path.expanduser(text)
 
 
 def group_by_scan(rows: Iterable[Row]) -> list[list[int]]:
@@ -74,7 +143,7 @@ def scan_of(row: Row, folder: Path) -> tuple[Path, str | None]:
     """Find a row's scan, and the series in it. With no `scan`, `series_uid` is its name."""
     series_uid = row.cells.get("series_uid")
     if "scan" in row.cells or series_uid is None:
-        path = folder / Path(row.text("scan").replace("\\", "/")).expanduser()
+        path = path_in(row, "scan", folder)
         return path, None if path.name.lower().endswith(VOLUME_SUFFIXES) else series_uid
     # LUNA16 keeps its scans in the folders subset0 to subset9.
     for parent in (folder, *folder.glob("subset*")):

@@ -1,0 +1,35 @@
+"""The columns that a kind of table has, and the names that people give them."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+# Column names; a tuple stands for any one of its names.
+Required = Sequence[str | tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a reader looks for in a table's header."""
+
+    required: Required
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    # Aliases that give way to a column of the name itself, and to an earlier one of these.
+    fallbacks: Mapping[str, str] = field(default_factory=dict)
+    # Only these columns can show which decimal mark another column uses.
+    numeric: Collection[str] = ()
+
+    def names_of(self, header: Iterable[str]) -> list[str]:
+        """Give a header's canonical names, in which 'Diameter (mm)' is 'diameter_mm'."""
+        folded = [re.sub(r"[\W_]+", "_", cell.casefold()).strip("_") or cell for cell in header]
+        names = [self.aliases.get(name, name) for name in folded]
+        for fallback, canonical in self.fallbacks.items():
+            if canonical not in names and fallback in names:
+                names = [canonical if name == fallback else name for name in names]
+        return names
+
+    def missing_from(self, header: Iterable[str]) -> list[str]:
+        """List the required columns that a header lacks."""
+        names = set(self.names_of(header))
+        choices = [(need,) if isinstance(need, str) else need for need in self.required]
+        return [" or ".join(choice) for choice in choices if names.isdisjoint(choice)]
