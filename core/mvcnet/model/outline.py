@@ -1,5 +1,6 @@
 """A lesion's outline: its measurements, and its polygons on the scan's own slices."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,9 @@ INSIDE = 0.45
 # Readers measure between the outer corners of the pixels that they enclose, and follow spurs that
 # their mean outline smooths away. These two make the outline's diameter agree with theirs.
 _DIAMETER_SHARE, _CORNERS_MM = 0.25, 0.25
+# Slices further apart than this make a lesion look larger than it is: by this factor times the
+# excess over its diameter, on analytic balls and on real nodules alike.
+_THIN_SLICES_MM, _SWELLING = 2.0, 0.27
 _ANGLES = np.linspace(0, np.pi, 90, endpoint=False)
 
 
@@ -24,6 +28,7 @@ class Outline:
     voxels_hu: Array
     corner_lps_mm: Array  # the centre of the first voxel
     pitch_mm: float
+    slice_step_mm: float  # of the scan
 
     @cached_property
     def inside_lps_mm(self) -> Array:
@@ -57,9 +62,14 @@ class Outline:
             center_lps_mm=as_point(self.center_lps_mm.round(2)),
             diameter_mm=round(long_mm, 2),
             short_axis_mm=round(short_mm, 2),
-            volume_mm3=round(float(self.shares.sum(dtype=float)) * self.pitch_mm**3, 1),
+            volume_mm3=round(self._volume_mm3(), 1),
             mean_hu=round(float(self.voxels_hu[self.shares >= INSIDE].mean())),
         )
+
+    def _volume_mm3(self) -> float:
+        seen_mm3 = float(self.shares.sum(dtype=float)) * self.pitch_mm**3
+        excess_mm = max(0.0, self.slice_step_mm - _THIN_SLICES_MM)
+        return seen_mm3 / (1 + _SWELLING * excess_mm / math.cbrt(6 * seen_mm3 / math.pi))
 
     def _axes_mm(self) -> tuple[float, float]:
         """The longest diameter in any axial plane, and the width across it in that plane."""

@@ -67,6 +67,7 @@ class _Search:
     def __init__(self, region: Region, spec: OutlinerSpec) -> None:
         self._region, self._spec = region, spec
         self._place = self._place_at(region.center_lps_mm, 0)
+        self._slice_step_mm = region.at_most(spec.voxels * spec.pitches_mm[0]).grid.spacing_mm[2]
         self._seen: dict[_Place, Sighting] = {}
         self.result: Sighting | None = None
 
@@ -111,7 +112,8 @@ class _Search:
         is_near = ndimage.maximum_filter(is_own, 2 * _FRINGE_VOXELS + 1)
         pitch_mm = self._spec.pitches_mm[self._place.level]
         corner = np.array(self._place.center_lps_mm) - pitch_mm * (len(shares) - 1) / 2
-        return Outline(shares * (is_own | (is_near & (parts == 0))), field_hu, corner, pitch_mm)
+        own_shares = shares * (is_own | (is_near & (parts == 0)))
+        return Outline(own_shares, field_hu, corner, pitch_mm, self._slice_step_mm)
 
 
 def _nearest_voxel(grid: Grid, point_lps_mm: Array) -> Array:

@@ -1,11 +1,12 @@
 """Tells from a file's first bytes that no lesion needs its pixels, so that they can be dropped."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import IO
 
 import numpy as np
 
 from mvcnet.errors import MvcnetError
+from mvcnet.geometry import CubeSide
 from mvcnet.scan import ScanFile
 from mvcnet.scan.base import patient_center
 from mvcnet.scan.dicom import elements as tags
@@ -23,7 +24,7 @@ _SLACK_MM = 2.0
 class Sieve:
     """Picks out the slices of an upload that lie near its lesions."""
 
-    def __init__(self, lesions: Sequence[Lesion], side_mm: Callable[[float], float]) -> None:
+    def __init__(self, lesions: Sequence[Lesion], side_mm: CubeSide) -> None:
         self._centers = [patient_center(lesion) for lesion in lesions]
         self._half_sides = [side_mm(lesion.diameter_mm) / 2 for lesion in lesions]
         self._ranges: dict[bytes, tuple[list[float], list[tuple[float, float]]]] = {}
