@@ -3,7 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from mvcnet.cli import Commands, add_command
+from mvcnet.cli import Commands, add_command, add_overwrite_argument
+from mvcnet.errors import Code, refusal
 
 
 def register(commands: Commands) -> None:
@@ -14,12 +15,18 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--lesions",
         type=Path,
-        help="a lesion table: the export is checked on it, and its labelled rows become the "
-        "reference lesions",
+        help="a lesion table: the export is checked on it, and its labelled or rated rows become "
+        "the reference lesions",
+    )
+    parser.add_argument(
+        "--pictures",
+        action="store_true",
+        help="keep a small picture of each reference lesion, which shows a patient's pixels",
     )
     parser.add_argument("--scans", type=Path, help="the scans' folder (default: the table's)")
     parser.add_argument("--evaluation", type=Path, help="an evaluation.json, for the manifest")
     parser.add_argument("--fused", action="store_true", help="also write one graph, for GPUs")
+    add_overwrite_argument(parser)
     summary = "copy a model beside those in a Triton repository"
     triton = add_command(commands, "add-to-triton", _add_to_triton, summary)
     triton.add_argument("repository", type=Path, help="what `mvcnet export` wrote")
@@ -33,17 +40,24 @@ def _add_to_triton(args: Namespace) -> None:
 
 
 def _export(args: Namespace) -> None:
+    from mvcnet.saving import Output
     from mvcnet_export.repository import export, read_figures
-    from mvcnet_training.data.examples import load_examples
+    from mvcnet_training.data.examples import load_examples, room_for
     from mvcnet_training.networks.checkpoint import load_checkpoint
+    from mvcnet_training.networks.outliner import OUTLINER_SPEC
 
+    if args.pictures and not args.lesions:
+        raise refusal(Code.INVALID_SETTINGS, "--pictures needs the lesions' table, as --lesions.")
+    Output(args.output, "export", args.overwrite).check()
     checkpoint = load_checkpoint(args.checkpoint)
     recipe = checkpoint.network.blueprint.recipe
     columns = [recipe.rating.column] if recipe.rating else []
-    side_mm = recipe.views.cube_side_mm
+    side_mm = room_for(recipe.views, OUTLINER_SPEC if checkpoint.outliner else None)
     examples = load_examples(args.lesions, side_mm, columns, args.scans) if args.lesions else []
     figures = read_figures(args.evaluation) if args.evaluation else {}
-    manifest, difference = export(checkpoint, args.output, examples, figures, args.fused)
+    manifest, difference = export(
+        checkpoint, args.output, examples, figures, args.fused, args.pictures, args.overwrite
+    )
     print(
         f"Wrote {manifest.name} ({manifest.fingerprint[:12]}) to {args.output}. "
         f"ONNX Runtime and PyTorch differ by at most {difference:.1e}."

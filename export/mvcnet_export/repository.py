@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,17 +17,20 @@ from mvcnet.model import (
     Manifest,
     Reference,
     ReferenceLesion,
-    assess,
+    assess_each,
     read_manifest,
 )
 from mvcnet.model.graphs import DIAMETER, ENSEMBLE, FUSED, Graph, joined
 from mvcnet.model.manifest import MANIFEST_FILE, WEIGHTS_FILE
+from mvcnet.model.outlining import find_outlines
+from mvcnet.model.reference import write_pictures
+from mvcnet.reports.preview import small_picture
+from mvcnet.saving import Output
 from mvcnet_export.onnx_graphs import write_graph
 from mvcnet_export.triton_configs import ensemble_config, model_config
 from mvcnet_training.data.examples import Example
 from mvcnet_training.networks.checkpoint import Checkpoint
 from mvcnet_training.networks.graphs import TorchEngine, manifest_of
-from mvcnet_training.networks.predict import predict
 
 TOLERANCE = 1e-3
 _CHECKED_LESIONS = 32
@@ -40,33 +42,30 @@ def export(
     examples: Sequence[Example],
     figures: dict[str, Any],
     fused: bool = False,
+    with_pictures: bool = False,
+    overwrite: bool = False,
 ) -> tuple[Manifest, float]:
     """Write a model repository; return its manifest, and how far ONNX and PyTorch differ."""
-    target = target.resolve()
     manifest = manifest_of(checkpoint, figures)
     _check_replaceable(target)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
-        draft = Path(scratch) / "new"
+    with Output(target, "export", overwrite).folder() as draft:
         for graph in tqdm(manifest.graphs, "Exporting", disable=None, file=sys.stderr):
             _write_model(checkpoint, manifest, graph, draft)
         difference = _check(checkpoint, manifest, draft, examples)
         if fused:
             _write_model(checkpoint, manifest, joined(manifest.calls[ENSEMBLE], FUSED), draft)
             difference = max(difference, _check(checkpoint, manifest, draft, examples))
-        (version := draft / ENSEMBLE / str(manifest.version)).mkdir(parents=True)
+        version = draft / ENSEMBLE / str(manifest.version)
+        version.mkdir(parents=True)
         (version / "README").write_text(
             "Triton needs this folder; git and wheels drop empty ones.\n"
         )
         (draft / ENSEMBLE / "config.pbtxt").write_text(ensemble_config(manifest))
-        _reference(checkpoint, manifest, examples).write(draft)
-        checkpoint.save(draft / WEIGHTS_FILE)
+        _write_reference(checkpoint, examples, draft, with_pictures)
+        (draft / WEIGHTS_FILE).write_bytes(checkpoint.to_bytes())
         (draft / MANIFEST_FILE).write_text(
             manifest.model_dump_json(indent=1) + "\n", encoding="utf-8"
         )
-        if target.exists():
-            target.rename(Path(scratch) / "old")
-        draft.rename(target)
     return manifest, difference
 
 
@@ -79,16 +78,25 @@ def read_figures(path: Path) -> dict[str, Any]:
         raise refusal(
             Code.INVALID_SETTINGS, f"{path} is not a file of `mvcnet evaluate`."
         ) from error
-    kept = ("seeds", "neighbour_precision", "robustness", "abstention")
+    kept = (
+        "seeds",
+        "neighbour_precision",
+        "neighbour_gap",
+        "robustness",
+        "abstention",
+        "attributes",
+        "agreement_with_readers",
+        "diagnoses",
+    )
     return dict(labelled) | {key: figures[key] for key in kept if key in figures}
 
 
 def _check_replaceable(target: Path) -> None:
-    """Replacing the folder must not take anyone's other files with it."""
-    ours = [ENSEMBLE, FUSED, "reference_*", MANIFEST_FILE, WEIGHTS_FILE]
+    """Even when told to overwrite, replacing the folder must not take other files with it."""
+    ours = [ENSEMBLE, FUSED, ".partial-*", "reference_*", MANIFEST_FILE, WEIGHTS_FILE]
     if (target / MANIFEST_FILE).exists():
         ours += [graph.name for graph in read_manifest(target).graphs]
-    for entry in target.iterdir() if target.exists() else ():
+    for entry in target.iterdir() if target.is_dir() else ():
         if not (target / MANIFEST_FILE).exists() or not any(map(entry.match, ours)):
             raise refusal(
                 Code.INVALID_SETTINGS,
@@ -105,7 +113,10 @@ def _check(
     checkpoint: Checkpoint, manifest: Manifest, draft: Path, examples: Sequence[Example]
 ) -> float:
     """Compare every output of every call, on noise and on some of the lesions."""
-    rng, regions = np.random.default_rng(0), [e.region for e in examples[:_CHECKED_LESIONS]]
+    rng, regions = (
+        np.random.default_rng(0),
+        [e.as_whole_scan() for e in examples[:_CHECKED_LESIONS]],
+    )
     noise = {
         call: {
             name: rng.uniform(1 if name == DIAMETER else -1000, 700, (2, *shape))
@@ -116,7 +127,9 @@ def _check(
 
     def all_outputs(engine: Engine) -> list[Array]:
         found = [engine.run(call, inputs) for call, inputs in noise.items()]
-        found += [dict(lesion.outputs) for lesion in assess(engine, regions)] if regions else []
+        found += [dict(lesion.outputs) for lesion in assess_each(engine, regions)]
+        if manifest.outliner and regions:
+            found += [dict(sighting.outputs) for sighting in find_outlines(engine, regions)]
         return [outputs[name] for outputs in found for name in sorted(outputs)]
 
     engines = EmbeddedEngine(draft, manifest), TorchEngine(checkpoint)
@@ -130,23 +143,30 @@ def _check(
     return difference
 
 
-def _reference(
-    checkpoint: Checkpoint, manifest: Manifest, examples: Sequence[Example]
-) -> Reference:
-    rating = checkpoint.network.blueprint.recipe.rating
-    lesions = [
-        ReferenceLesion(
-            id=example.id,
-            patient_key=example.patient,
-            scan_hash=example.region.scan_hash.hex(),
-            label=example.label,
-            diameter_mm=example.region.diameter_mm,
-            rating=example.numbers.get(rating.column) if rating else None,
+def _write_reference(
+    checkpoint: Checkpoint, examples: Sequence[Example], draft: Path, with_pictures: bool
+) -> None:
+    """The lesions that have a label or a rating, with the vectors that serving would give them."""
+    rating, engine = checkpoint.network.blueprint.recipe.rating, TorchEngine(checkpoint)
+    column = rating.column if rating else ""
+    examples = [example for example in examples if example.label or column in example.numbers]
+    found = assess_each(engine, (example.as_whole_scan() for example in examples))
+    lesions, pictures = [], []
+    vectors = np.zeros((len(examples), engine.manifest.search_vector_size), np.float32)
+    for row, (example, one) in enumerate(zip(examples, found, strict=True)):
+        vectors[row] = one.outputs["search_vector"]
+        lesions.append(
+            ReferenceLesion(
+                id=example.id,
+                patient_key=example.patient,
+                scan_hash=example.region.scan_hash.hex(),
+                label=example.label,
+                diameter_mm=example.region.diameter_mm or one.region.known_diameter_mm,
+                rating=example.numbers.get(column),
+            )
         )
-        for example in examples
-        if example.label
-    ]
-    if not lesions:
-        return Reference([], np.zeros((0, manifest.search_vector_size), np.float32))
-    regions = [example.region for example in examples if example.label]
-    return Reference(lesions, predict(checkpoint.network, regions).search_vectors)
+        if with_pictures:
+            pictures.append(small_picture(one.region))
+    Reference(lesions, vectors).write(draft)
+    if with_pictures:
+        write_pictures(draft, pictures)

@@ -9,7 +9,7 @@ from mvcnet.model import EmbeddedEngine, assess, read_manifest, shipped_reposito
 from mvcnet.pipeline import cut_lesions
 from mvcnet_export import repository
 from mvcnet_training.networks.checkpoint import load_checkpoint
-from mvcnet_training.networks.predict import predict
+from mvcnet_training.networks.graphs import TorchEngine
 from tests.support.checks import NODULES, refused
 
 
@@ -30,21 +30,29 @@ def test_the_shipped_repository_is_small_portable_and_nine_private_encoders():
 def test_the_shipped_graphs_and_a_fused_export_give_pytorchs_numbers_on_real_lesions(
     cli, lidc, tmp_path
 ):
-    cli("export", "shipped", "--fused", "--lesions", lidc / "cubes.csv", "-o", tmp_path / "fused")
+    cli(
+        "export",
+        "shipped",
+        "--pictures",
+        "--fused",
+        "--lesions",
+        lidc / "cubes.csv",
+        "-o",
+        tmp_path / "fused",
+    )
     manifest = read_manifest(shipped_repository())
     assert read_manifest(tmp_path / "fused").fingerprint == manifest.fingerprint
-    regions = cut_lesions(lidc / "ct", list(NODULES.values()), manifest.views.cube_side_mm).regions
-    expected = predict(load_checkpoint("shipped").network, regions)
+    regions = cut_lesions(lidc / "ct", list(NODULES.values()), manifest.widest_side_mm).regions
+    expected = assess(TorchEngine(load_checkpoint("shipped")), regions)
     engines = [
         EmbeddedEngine(folder, manifest) for folder in (shipped_repository(), tmp_path / "fused")
     ]
     assert ["fused" in engine.description for engine in engines] == [False, True]
     for engine in engines:
-        found = assess(engine, regions)
-        for name, values in zip(
-            ("embeddings", "probabilities", "search_vector"), expected, strict=True
-        ):
-            np.testing.assert_allclose([one.outputs[name] for one in found], values, atol=1e-3)
+        for found, wanted in zip(assess(engine, regions), expected, strict=True):
+            assert found.measured.volume_mm3 == pytest.approx(wanted.measured.volume_mm3, rel=1e-3)
+            for name, values in wanted.outputs.items():
+                np.testing.assert_allclose(found.outputs[name], values, atol=1e-3)
 
 
 def test_an_export_that_differs_from_pytorch_replaces_nothing(
@@ -60,13 +68,27 @@ def test_an_export_that_differs_from_pytorch_replaces_nothing(
 
     monkeypatch.setattr(repository, "write_graph", drifting)
     with refused("invalid_model", "nothing was replaced"):
-        repository.export(checkpoint, target, [], {})
+        repository.export(checkpoint, target, [], {}, overwrite=True)
     assert contents(tmp_path) == before
 
 
 def test_a_folder_with_other_files_is_not_replaced(cli, four_class_model, tmp_path):
     (tmp_path / "thesis.tex").write_text("mine")
-    assert "thesis.tex" in cli("export", four_class_model, "-o", tmp_path, status=1)
+    assert "--overwrite" in cli("export", four_class_model, "-o", tmp_path, status=1)
+    assert "thesis.tex" in cli("export", four_class_model, "-o", tmp_path, "--overwrite", status=1)
+
+
+def test_export_replaces_its_own_repository_and_no_other(
+    cli, four_class_model, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(shipped_repository(), "model_repository")
+    before = contents(tmp_path)
+    assert "output_exists" in cli("export", four_class_model, status=1)
+    assert contents(tmp_path) == before
+    cli("export", four_class_model, "--overwrite")
+    cli("export", four_class_model)
+    assert read_manifest(tmp_path / "model_repository").name == "phantoms"
 
 
 @pytest.mark.parametrize(

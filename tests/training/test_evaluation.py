@@ -7,10 +7,11 @@ from sklearn import metrics as reference
 
 from mvcnet.model import read_manifest, shipped_repository
 from mvcnet_training.data.examples import classes_of, load_examples
-from mvcnet_training.evaluation import scoring as evaluation
 from mvcnet_training.evaluation.baselines import SIMPLE_BASELINES
-from mvcnet_training.evaluation.cross_validation import Cohort, run_baseline
+from mvcnet_training.evaluation.cohort import Cohort
+from mvcnet_training.evaluation.cross_validation import run_baseline
 from mvcnet_training.evaluation.metrics import measure, summarise
+from mvcnet_training.fitting import model
 from tests.support.checks import refused
 
 
@@ -49,9 +50,9 @@ def test_intervals_resample_patients_not_lesions():
 
 
 def test_no_step_sees_the_patients_that_it_is_scored_on(cli, phantom_table, tmp_path, monkeypatch):
-    seen, train = [], evaluation.train
+    seen, train = [], model.train
     monkeypatch.setattr(
-        evaluation,
+        model,
         "train",
         lambda b, e, *more: seen.append({x.patient for x in e}) or train(b, e, *more),
     )

@@ -13,6 +13,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from mvcnet.geometry import ViewSpec, cut_views
+from mvcnet.model import assess
 from mvcnet.pipeline import cut_lesions
 from mvcnet_server.demo.process import free_port
 from mvcnet_training.data.augmentation import thickened
@@ -24,14 +25,14 @@ from mvcnet_training.data.examples import (
     room_for,
     with_label_fraction,
 )
-from mvcnet_training.evaluation.cross_validation import Cohort
-from mvcnet_training.fitting import loop, ranks, stage
+from mvcnet_training.evaluation.cohort import Cohort
+from mvcnet_training.fitting import calibration, loop, model, ranks, stage
 from mvcnet_training.fitting.batches import Batches, targets_of
 from mvcnet_training.fitting.classifier import blueprint_for, train
-from mvcnet_training.fitting.gate import GateData, lesion_scores
 from mvcnet_training.networks.checkpoint import load_checkpoint
 from mvcnet_training.networks.classifier import Blueprint, MVCNet
 from mvcnet_training.networks.gate import MIN_LESION_SCORE
+from mvcnet_training.networks.graphs import TorchEngine
 from mvcnet_training.networks.predict import predict
 from mvcnet_training.recipes.recipe import Augmentation, load_recipe
 from tests.support import phantoms
@@ -190,6 +191,23 @@ def test_calibration_sharpens_timid_scores_and_changes_no_label(recipe, examples
     assert after < before / 2
 
 
+def test_calibration_is_fitted_on_patients_that_were_not_trained_on(recipe, examples, monkeypatch):
+    network, trained_on, scored_on = MVCNet(blueprint_for(recipe, examples)), [], []
+
+    def twin(half):
+        trained_on.append({example.region for example in half})
+        return network
+
+    def noting_regions(network, regions):
+        scored_on.append(set(regions))
+        return predict(network, regions)
+
+    monkeypatch.setattr(calibration, "predict", noting_regions)
+    calibration.calibrate(network, examples, twin)
+    patients = [{e.patient for e in examples if e.region in half} for half in trained_on]
+    assert scored_on == trained_on[::-1] and patients[0].isdisjoint(patients[1])
+
+
 def test_the_small_recipe_learns_the_phantoms(cli, phantom_table, tmp_path):
     cli("train", phantom_table, "--recipe", "small", "--views", 3, "-o", tmp_path)
     network = load_checkpoint(tmp_path).network
@@ -212,14 +230,28 @@ def test_fine_tuning_the_shipped_model_to_new_classes(cli, phantom_table, tmp_pa
     (short := tmp_path / "short.toml").write_text(
         'name = "site"\n[[stages]]\nobjective = "supervised"\nencoders = "frozen"\nepochs = 150\nlearning_rate = 0.05\n'
     )
-    printed = cli("train", phantom_table, "--init", "shipped", "--recipe", short, "-o", tmp_path)
+    printed = cli(
+        "train",
+        phantom_table,
+        "--init",
+        "shipped",
+        "--recipe",
+        short,
+        "--outliner",
+        "none",
+        "-o",
+        tmp_path,
+    )
     assert (
         "of 40 points show no lung nodule" in printed
         and Image.open(tmp_path / "contact-sheet.png").width > 1000
     )
     tuned, shipped = load_checkpoint(tmp_path), load_checkpoint("shipped")
     assert torch.equal(weights(tuned.network.encoders), weights(shipped.network.encoders))
-    assert tuned.gate is None and tuned.network.blueprint.recipe.applicability.diameter_mm is None
+    assert tuned.outliner is None and tuned.network.blueprint.recipe.applicability.diameter_mm == (
+        5.3,
+        16,
+    )
     classes = tuned.network.blueprint.classes
     fresh = [
         cut_lesions(
@@ -254,18 +286,18 @@ def test_a_background_gives_a_model_its_own_gate(
     trained = load_checkpoint(tmp_path)
     (region,) = cut_lesions(body, [phantoms.LESION], lambda _: 200).regions
     points = [region, replace(region, center_lps_mm=region.center_lps_mm + 25)]
-    scores = lesion_scores(trained.gate, trained.network.blueprint.recipe.views, points)
+    scores = [found.outputs["lesion_score"] for found in assess(TorchEngine(trained), points)]
     assert scores[0] > MIN_LESION_SCORE > scores[1]
-    fitted, fit = [], GateData.fit
+    fitted, fit = [], model.train_gate
 
-    def noting_patients(data, without_patients=()):
-        fitted.append(set(without_patients))
-        return fit(data, without_patients)
+    def noting_patients(spec, examples, backgrounds, seed):
+        fitted.append({one.patient for one in (*examples, *backgrounds)})
+        return fit(spec, examples, backgrounds, seed)
 
-    monkeypatch.setattr(GateData, "fit", noting_patients)
+    monkeypatch.setattr(model, "train_gate", noting_patients)
     cli("evaluate", *given, "--folds", 0, "--no-network-baselines")
     cohort = Cohort(examples, classes_of(examples))
-    assert fitted == [{*cohort.patients[cohort.folds == 0], "a"}]
+    assert fitted == [{*cohort.patients[cohort.folds != 0], "b"}]
     shares = json.loads((tmp_path / "evaluation.json").read_text())["abstention"]
     assert shares["lesions"]["abstained"] < 0.2 and shares["random_in_body"]["abstained"] > 0.9
 

@@ -4,31 +4,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from mvcnet.geometry import Array, Region, ViewSpec, cut_views
+from mvcnet.geometry import AIR_HU, Array, Region, ViewSpec, cut_views
+from mvcnet_training.data.degradation import noise
 from mvcnet_training.recipes.recipe import Augmentation
 
 _THICK_MM = (2.5, 5.0)
+_LOW_DOSE_HU = (30, 120)
 
 
 def augmented_views(
     region: Region, spec: ViewSpec, how: Augmentation, rng: np.random.Generator
 ) -> tuple[Array, float]:
-    """The views, and the diameter to give with them."""
-    if rng.random() < how.thick_share:
-        region = thickened(region, rng.uniform(*_THICK_MM), rng.random())
+    """The views, and the diameter to give with them.
+
+    The pose is drawn first, so one seed gives the same pose under any other variations.
+    """
+    turn = _random_turn(rng) if how.turn else None
     region = replace(
         region,
         center_lps_mm=region.center_lps_mm + rng.normal(0, how.shift_mm, 3),
-        diameter_mm=region.diameter_mm * rng.uniform(*how.diameter_scale),
+        diameter_mm=region.known_diameter_mm * rng.uniform(*how.diameter_scale),
     )
-    views = cut_views(region, spec, _random_turn(rng) if how.turn else None)
+    if rng.random() < how.thick_share:
+        region = thickened(region, rng.uniform(*_THICK_MM), rng.random())
+    if how.low_dose_share and rng.random() < how.low_dose_share:
+        added = rng.uniform(*_LOW_DOSE_HU) * noise(region.voxels_hu.shape, rng)
+        region = replace(region, voxels_hu=np.maximum(region.voxels_hu + added, AIR_HU))
+    views = cut_views(region, spec, turn)
     if how.sharpness:
         inner = views[:, 1:-1, 1:-1]
         around = views[:, :-2, 1:-1] + views[:, 2:, 1:-1] + views[:, 1:-1, :-2] + views[:, 1:-1, 2:]
         inner += rng.uniform(-how.sharpness, how.sharpness) * (inner - around / 4)
     if how.noise_hu:
         views += rng.uniform(0, how.noise_hu) * rng.standard_normal(views.shape, np.float32)
-    return views, region.diameter_mm
+    return views, region.known_diameter_mm
 
 
 def _random_turn(rng: np.random.Generator) -> Array:

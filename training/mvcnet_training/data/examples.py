@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -11,7 +11,9 @@ import numpy as np
 from tqdm import tqdm
 
 from mvcnet.errors import Code, MvcnetError, refusal
-from mvcnet.geometry import Region, ViewSpec
+from mvcnet.geometry import Array, CubeSide, Region, ViewSpec, needed_diameter
+from mvcnet.marks import row_shares
+from mvcnet.model import OutlinerSpec
 from mvcnet.pipeline import cut_rows
 from mvcnet.tables import Row, read_lesion_table, with_table_series
 
@@ -32,22 +34,39 @@ class Example:
     label: str | None = None
     fold: int | None = None
     numbers: dict[str, float] = field(default_factory=dict)  # ratings and other side tasks
+    mask: Array | None = None  # the share of each of the region's voxels that is inside
 
     def unlabelled(self) -> Self:
         """The same lesion without its label and ratings."""
         return replace(self, label=None, numbers={})
 
+    def as_whole_scan(self) -> Region:
+        """Its Region as if the scan ended with it, so that no model can ask for more."""
+        return replace(self.region, scan_ends=np.ones((3, 2), bool))
 
-def room_for(spec: ViewSpec) -> Callable[[float], float]:
-    """The cube to cut, so that turned and shifted views still lie inside it."""
-    return lambda diameter_mm: _TURNED * spec.cube_side_mm(diameter_mm) + _SHIFT_ROOM_MM
+
+def room_for(spec: ViewSpec, outliner: OutlinerSpec | None = None) -> CubeSide:
+    """The cube to cut, so that turned and shifted views and an outliner's fields fit in it."""
+
+    def side_mm(diameter_mm: float | None) -> float:
+        if outliner is None:
+            return float(_TURNED * spec.cube_side_mm(needed_diameter(diameter_mm)) + _SHIFT_ROOM_MM)
+        if diameter_mm is None:
+            return outliner.region_mm
+        field_mm = outliner.voxels * outliner.pitches_mm[outliner.level_for(diameter_mm)]
+        return float(
+            _TURNED * max(field_mm, spec.cube_side_mm(diameter_mm)) + diameter_mm + _SHIFT_ROOM_MM
+        )
+
+    return side_mm
 
 
 def load_examples(
     table: Path,
-    side_mm: Callable[[float], float],
+    side_mm: CubeSide,
     columns: Sequence[str] = (),
     scans: Path | None = None,
+    with_masks: bool = False,
 ) -> list[Example]:
     """Cut the lesions of a table. `columns` are kept as numbers wherever they are filled in."""
     rows = read_lesion_table(table, also_required=("patient_id",))
@@ -60,7 +79,21 @@ def load_examples(
                     raise rows[index].placed(outcome)
                 regions[index] = outcome.region
             bar.update(len(outcomes))
-    return [_example(row, index, regions[index], columns) for index, row in enumerate(rows)]
+    examples = [_example(row, index, regions[index], columns) for index, row in enumerate(rows)]
+    for index, row in enumerate(rows):
+        if with_masks and "mask" in row.cells:
+            mask = mask_of(row, "mask", scans or table.parent, regions[index])
+            examples[index] = replace(examples[index], mask=mask)
+    return examples
+
+
+def mask_of(row: Row, column: str, folder: Path, region: Region) -> Array:
+    """The share of each of a Region's voxels that is inside the mask which a row names."""
+    named = replace(row, cells={**row.cells, "mask": row.text(column)})
+    mask = row_shares(named, folder, region.grid, region.center_lps_mm)
+    if mask is None or not mask.any():
+        raise row.error(f"{column} marks nothing near the lesion. Is it of this scan?")
+    return mask
 
 
 def _example(row: Row, index: int, region: Region, columns: Sequence[str]) -> Example:

@@ -2,20 +2,35 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
-from mvcnet.geometry import Array, Region
+from mvcnet.geometry import Array, Region, as_point
+from mvcnet.marks import row_lesion
 from mvcnet.scan import open_scan
 from mvcnet.scan.base import RAS_TO_LPS
-from mvcnet.tables import group_by_scan, lesion_of, read_lesion_table, scan_of
+from mvcnet.schema import Lesion
+from mvcnet.tables import (
+    ALIASES,
+    group_by_scan,
+    has_center,
+    read_table,
+    scan_of,
+)
+from mvcnet_training.data.decoys import Decoys, find_decoys
+from mvcnet_training.data.fields import Block
 
 BESIDE_MM = 25.0
 _CLEARANCE_MM = 5.0
 _TISSUE_HU = -500
 _WHOLE_SCAN_MM = 1e4
+UNKNOWN_DIAMETER_MM = 30.0  # wrong points keep this clear of a lesion that has no size
+_DECOYS_A_SCAN = 30_000
+_STRAY_MM = 8.0  # how far wrong points are scattered around a mirrored lesion
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +42,26 @@ class Background:
     centers_lps_mm: Array
     diameters_mm: Array
 
-    def at(self, point: Array, diameter_mm: float) -> Region | None:
-        """None where the point is outside the scan, or on a lesion."""
+    @cached_property
+    def block(self) -> Block:
+        """The scan, laid out for cutting the outliner's fields."""
+        return Block.of(self.scan)
+
+    @cached_property
+    def decoys(self) -> Decoys:
+        """Its vessels, walls and other places that may be taken for a lesion."""
+        lesions = zip(self.centers_lps_mm, self.diameters_mm / 2, strict=True)
+        return find_decoys(self.block, lesions, _DECOYS_A_SCAN, is_whole_scan=True)
+
+    def at(self, point: Array, diameter_mm: float | None) -> Region | None:
+        """The scan around a wrong point; None if that is outside the scan, or on a lesion."""
         distances = np.linalg.norm(self.centers_lps_mm - point, axis=1)
         is_clear = (distances > self.diameters_mm / 2 + _CLEARANCE_MM).all()
         if not (is_clear and self.scan.grid.contains(point)):
             return None
-        return replace(self.scan, center_lps_mm=point, diameter_mm=float(diameter_mm))
+        return replace(
+            self.scan, center_lps_mm=point, diameter_mm=diameter_mm and float(diameter_mm)
+        )
 
     def random_points(self, where: str, count: int, rng: np.random.Generator) -> Array:
         """`where` is "body", "lung" (air within the body) or "anywhere"."""
@@ -47,30 +75,43 @@ class Background:
         )
 
     def mistakes(
-        self, diameters_mm: Sequence[float], count: int, rng: np.random.Generator
+        self, diameters_mm: Sequence[float] | None, count: int, rng: np.random.Generator
     ) -> dict[str, list[Region]]:
-        """The three ways of being wrong that a model is scored on."""
-        body = self.random_points("body", count, rng)
-        lesions = rng.integers(len(self.diameters_mm), size=count)
-        beside = self.centers_lps_mm[lesions] + BESIDE_MM * random_directions(count, rng)
+        """The ways of being wrong that a model is scored on, with diameters drawn from these."""
         ways = {
-            "random_in_body": (body, rng.choice(diameters_mm, count)),
-            "beside_a_lesion": (beside, self.diameters_mm[lesions]),
-            "ras_as_lps": (self.centers_lps_mm * RAS_TO_LPS, self.diameters_mm),
+            "on_a_vessel": self.block.to_lps(self.decoys["vessel"][:count]),
+            "random_in_body": self.random_points("body", count, rng),
         }
-        return {way: list(filter(None, map(self.at, *pair))) for way, pair in ways.items()}
+        if len(self.centers_lps_mm):
+            centers = rng.choice(self.centers_lps_mm, count // 2)
+            scattered = centers + rng.uniform(-_STRAY_MM, _STRAY_MM, centers.shape)
+            low, high = self.scan.grid.bounds_lps_mm()
+            ways |= {
+                "beside_a_lesion": centers + BESIDE_MM * random_directions(len(centers), rng),
+                "mirrored": scattered * (-1, 1, 1) + (low[0] + high[0], 0, 0),
+                "ras_as_lps": scattered * RAS_TO_LPS,
+            }
+        sizes = repeat(None) if diameters_mm is None else rng.choice(diameters_mm, count)
+        return {
+            way: list(filter(None, map(self.at, points, sizes))) for way, points in ways.items()
+        }
 
 
 def load_backgrounds(table: Path) -> list[Background]:
-    """Read a table of whole scans, each with all its lesions."""
-    rows = read_lesion_table(table, also_required=("patient_id",))
+    """Read a table of whole scans with all their lesions. A scan with none has a bare row."""
+    rows = read_table(table, ("patient_id", ("scan", "series_uid")), ALIASES)
     backgrounds = []
     for group in group_by_scan(rows):
-        first, lesions = rows[group[0]], [lesion_of(rows[index]) for index in group]
+        first = rows[group[0]]
+        placed = [rows[i] for i in group if has_center(rows[i]) or "mask" in rows[i].cells]
+        lesions = [row_lesion(row, table.parent) for row in placed]
         with open_scan(*scan_of(first, table.parent)) as scan:
-            centers = np.array([scan.place(lesion, "").center_lps_mm for lesion in lesions])
-            _, (whole,) = scan.cut(lesions[:1], lambda _: _WHOLE_SCAN_MM)
-        diameters = np.array([lesion.diameter_mm for lesion in lesions])
+            centers = np.reshape(
+                [scan.place(lesion, "").center_lps_mm for lesion in lesions], (-1, 3)
+            )
+            anywhere = Lesion(center_lps_mm=as_point(scan.grid.pixel_to_lps(0, 0, 0)))
+            _, (whole,) = scan.cut([anywhere], lambda _: _WHOLE_SCAN_MM)
+        diameters = np.array([lesion.diameter_mm or UNKNOWN_DIAMETER_MM for lesion in lesions])
         backgrounds.append(Background(first.text("patient_id"), whole, centers, diameters))
     return backgrounds
 
@@ -83,7 +124,7 @@ def random_directions(count: int, rng: np.random.Generator) -> Array:
 
 def points_near(region: Region, count: int, rng: np.random.Generator) -> Iterator[Region]:
     """Points beside a lesion. Its region is mirrored outwards, or padding would give them away."""
-    nearest = region.diameter_mm / 2 + _CLEARANCE_MM
+    nearest = region.known_diameter_mm / 2 + _CLEARANCE_MM
     if nearest >= BESIDE_MM:
         return
     grid = region.grid

@@ -18,7 +18,7 @@ _LINEAR = Stage(
 
 def diameter(region: Region) -> list[float]:
     """The one feature of the simplest baseline."""
-    return [np.log(region.diameter_mm)]
+    return [np.log(region.known_diameter_mm)]
 
 
 def diameter_and_core_hu(region: Region) -> list[float]:

@@ -1,136 +1,136 @@
 """Predictions for each fold from a method that never saw its patients."""
 
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
+from tqdm import tqdm
 
-from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array, Region
-from mvcnet_training.data.augmentation import thickened
-from mvcnet_training.data.examples import SPHERE_DIAMETER, Example
-from mvcnet_training.data.wrong_points import random_directions
+from mvcnet.model import Assessment, Engine, Outline, assess_each
+from mvcnet_training.data.wrong_points import Background
 from mvcnet_training.evaluation.baselines import baseline_predictions
-from mvcnet_training.networks.predict import Predictions
+from mvcnet_training.evaluation.cohort import Cohort
+from mvcnet_training.evaluation.disturbances import as_intended, disturbances
 
-FOLDS = 5
 NEIGHBOURS = (1, 5, 10)
-
-Predictor = Callable[[Sequence[Region]], Predictions]
-
-
-@dataclass(frozen=True)
-class Cohort:
-    examples: Sequence[Example]
-    classes: tuple[str, ...]
-    scored_folds: Sequence[int] | None = None
-
-    @property
-    def truth(self) -> Array:
-        """Each lesion's class index; -1 where it has no label."""
-        return np.array([self.classes.index(e.label) if e.label else -1 for e in self.examples])
-
-    @property
-    def patients(self) -> Array:
-        return np.array([example.patient for example in self.examples])
-
-    @property
-    def folds(self) -> Array:
-        """The table's own folds, or else patients dealt out in turn within each class."""
-        given = {(example.patient, example.fold) for example in self.examples}
-        if {fold for _, fold in given} != {None}:
-            if len(dict(given)) < len(given) or None in dict(given).values():
-                raise refusal(
-                    Code.INVALID_TABLE, "Give every patient exactly one fold, or none a fold."
-                )
-            return np.array([example.fold for example in self.examples])
-        top = dict(sorted(zip(self.patients, self.truth, strict=True)))
-        shuffled = np.random.default_rng(0).permutation(list(top))
-        dealt = {p: turn % FOLDS for turn, p in enumerate(sorted(shuffled, key=top.__getitem__))}
-        return np.array([dealt[patient] for patient in self.patients])
-
-    def held_out(self) -> list[Array]:
-        folds = self.folds
-        masks = [folds == fold for fold in self.scored_folds or np.unique(folds)]
-        if any(not mask.any() or len(set(self.truth[~mask]) - {-1}) < 2 for mask in masks):
-            raise refusal(
-                Code.INVALID_TABLE, "Each fold needs lesions, and two classes in the other folds."
-            )
-        return masks
-
-    def members(self, mask: Array) -> list[Example]:
-        return [self.examples[index] for index in np.flatnonzero(mask).tolist()]
+SHOWN_NEIGHBOURS = 5
+_WRONG_POINTS_A_SCAN = 300
 
 
 @dataclass
 class Run:
     """One method's held-out results, a row for each lesion; NaN in folds that were not scored."""
 
-    probabilities: Array
+    probabilities: Array  # even odds where the model abstains
+    is_answered: Array
     neighbours: Array  # for each of NEIGHBOURS, the share that has the lesion's label
-    disturbed: dict[str, Array] = field(default_factory=dict)
+    nearest: Array  # the rows of its neighbours among all lesions, labelled or not
+    attributes: dict[str, Array] = field(default_factory=dict)
+    outlines: dict[int, Outline | None] = field(default_factory=dict)
+    disturbed: dict[str, Array] = field(default_factory=dict)  # NaN where it abstains
+    wrong_points: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
     embeddings: Array | None = None  # of the first scored fold
 
+    @classmethod
+    def empty(cls, cohort: Cohort) -> Self:
+        rows = len(cohort.examples)
+        return cls(
+            np.full((rows, len(cohort.classes)), np.nan),
+            np.zeros(rows, bool),
+            np.full((rows, len(NEIGHBOURS)), np.nan),
+            np.zeros((rows, SHOWN_NEIGHBOURS), int),
+        )
 
-def _empty_run(cohort: Cohort) -> Run:
-    rows = len(cohort.examples)
-    return Run(
-        np.full((rows, len(cohort.classes)), np.nan), np.full((rows, len(NEIGHBOURS)), np.nan)
-    )
+    @property
+    def is_scored(self) -> Array:
+        """Which lesions are in a fold that was scored."""
+        return np.asarray(~np.isnan(self.probabilities[:, 0]))
+
+    def find_neighbours(self, vectors: Array, truth: Array, test: Array) -> None:
+        """Search the other folds for the neighbours of one fold's lesions."""
+        labelled = _nearest(vectors, ~test & (truth >= 0), test, max(NEIGHBOURS))
+        same = truth[labelled] == truth[test, None]
+        self.neighbours[test] = np.stack([same[:, :n].mean(axis=1) for n in NEIGHBOURS], axis=1)
+        self.nearest[test] = _nearest(vectors, ~test, test, SHOWN_NEIGHBOURS)
 
 
-def _neighbour_shares(vectors: Array, truth: Array, test: Array) -> Array:
-    known = ~test & (truth >= 0)
-    finder = NearestNeighbors(n_neighbors=min(max(NEIGHBOURS), known.sum())).fit(vectors[known])
-    same = truth[known][finder.kneighbors(vectors[test])[1]] == truth[test, None]
-    return np.stack([same[:, :count].mean(axis=1) for count in NEIGHBOURS], axis=1)
+def _nearest(vectors: Array, among: Array, asked: Array, count: int) -> Array:
+    """The rows of the nearest vectors; with too few to choose from, the last is repeated."""
+    finder = NearestNeighbors(n_neighbors=min(count, among.sum())).fit(vectors[among])
+    found = np.flatnonzero(among)[finder.kneighbors(vectors[asked])[1]]
+    return np.pad(found, [(0, 0), (0, count - found.shape[1])], "edge")
 
 
 def run_baseline(cohort: Cohort, name: str, visible: Callable[[Array], Array] | None = None) -> Run:
-    """`visible` narrows a fold's training rows to those whose labels may be used."""
-    run, truth = _empty_run(cohort), cohort.truth
+    """Cross-validate a simple baseline. `visible` narrows the rows whose labels it may use."""
+    run, truth = Run.empty(cohort), cohort.truth
     for test in cohort.held_out():
         training = visible(~test) if visible else ~test
         probabilities, features = baseline_predictions(
             name, cohort.examples, truth, training, len(cohort.classes)
         )
-        run.probabilities[test] = probabilities[test]
-        run.neighbours[test] = _neighbour_shares(features, truth, test)
+        run.probabilities[test], run.is_answered[test] = probabilities[test], True
+        run.find_neighbours(features, truth, test)
     return run
 
 
 def run_model(
-    cohort: Cohort, fit: Callable[[list[Example]], Predictor], disturb: bool = False
+    cohort: Cohort,
+    engine_without: Callable[[Array], Engine],
+    backgrounds: Sequence[Background] | None = None,
 ) -> Run:
-    run, truth = _empty_run(cohort), cohort.truth
+    """Score each fold with a model that was made without it.
+
+    Given `backgrounds`, even none, the model is also tried on disturbed lesions and wrong points.
+    """
+    run, truth = Run.empty(cohort), cohort.truth
     for test in cohort.held_out():
-        predictor, wanted = fit(cohort.members(~test)), test | (truth >= 0)
-        found = predictor([example.region for example in cohort.members(wanted)])
-        run.probabilities[test] = found.probabilities[test[wanted]]
-        run.neighbours[test] = _neighbour_shares(found.search_vectors, truth[wanted], test[wanted])
+        engine, rows = engine_without(test), np.flatnonzero(test).tolist()
+        has_outliner, rng = engine.manifest.outliner is not None, np.random.default_rng(rows[0])
+        regions = [as_intended(example, has_outliner, rng) for example in cohort.examples]
+        vectors, embeddings = [], []
+        for row, found in enumerate(assess_each(engine, regions)):
+            vectors.append(found.outputs["search_vector"])
+            if test[row]:
+                embeddings.append(found.outputs["embeddings"])
+                _record(run, row, found, engine)
+        run.find_neighbours(np.array(vectors), truth, test)
         if run.embeddings is None:
-            run.embeddings = found.embeddings[test[wanted]]
-        for name, change in _disturbances(cohort).items() if disturb else ():
+            run.embeddings = np.array(embeddings)
+        if backgrounds is None:
+            continue
+        ways = disturbances(list(cohort.examples), has_outliner)
+        for name, disturb in tqdm(ways.items(), "Disturbing", disable=None, file=sys.stderr):
+            disturbed = (disturb(cohort.examples[row], regions[row], rng) for row in rows)
             results = run.disturbed.setdefault(name, np.full_like(run.probabilities, np.nan))
-            results[test] = predictor(list(map(change, cohort.members(test)))).probabilities
+            results[rows] = [_answer(found) for found in assess_each(engine, disturbed)]
+        diameters_mm = None if has_outliner else [region.known_diameter_mm for region in regions]
+        for background in cohort.split(backgrounds, test)[1]:
+            for way, points in background.mistakes(diameters_mm, _WRONG_POINTS_A_SCAN, rng).items():
+                run.wrong_points[way] += _abstained(engine, points)
     return run
 
 
-def _disturbances(cohort: Cohort) -> dict[str, Callable[[Example], Region]]:
-    rng = np.random.default_rng(0)
-    changes: dict[str, Callable[[Example], Region]] = {
-        "centre off by 2 mm": partial(_shifted, rng),
-        "slices of 5 mm": lambda example: thickened(example.region, 5, rng.random()),
-    }
-    if all(SPHERE_DIAMETER in example.numbers for example in cohort.examples):
-        changes["sphere diameter given"] = lambda example: replace(
-            example.region, diameter_mm=example.numbers[SPHERE_DIAMETER]
+def _record(run: Run, row: int, found: Assessment, engine: Engine) -> None:
+    run.probabilities[row] = np.nan_to_num(_answer(found), nan=1 / run.probabilities.shape[1])
+    run.is_answered[row] = found.abstention is None
+    if engine.manifest.outliner:
+        run.outlines[row] = found.outline
+    for index, scale in enumerate(engine.manifest.attributes):
+        values = run.attributes.setdefault(scale.name, np.full(len(run.probabilities), np.nan))
+        values[row] = (
+            np.mean(scale.scale) if found.abstention else found.outputs["attributes"][index]
         )
-    return changes
 
 
-def _shifted(rng: np.random.Generator, example: Example) -> Region:
-    center = example.region.center_lps_mm + 2 * random_directions(1, rng)[0]
-    return replace(example.region, center_lps_mm=center)
+def _answer(found: Assessment) -> Array:
+    return found.outputs["probabilities"] * (np.nan if found.abstention else 1)
+
+
+def _abstained(engine: Engine, points: Sequence[Region]) -> list[bool]:
+    return [found.abstention is not None for found in assess_each(engine, points)]

@@ -1,29 +1,29 @@
 """Shows a table's points before training, since a wrong frame is otherwise silent."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 
 from mvcnet.geometry import ViewSpec, cut_views
-from mvcnet.reports.preview import contact_sheet
+from mvcnet.model import assess_each
+from mvcnet.reports.preview import contact_sheet, png
+from mvcnet.saving import Output
 from mvcnet_training.data.examples import MOST_INSPECTED, Example
-from mvcnet_training.fitting.gate import lesion_scores
 from mvcnet_training.networks.checkpoint import load_checkpoint
-from mvcnet_training.networks.gate import MIN_LESION_SCORE
+from mvcnet_training.networks.graphs import TorchEngine
 
 _MOST_SHOWN = 48
 _SHOWN = ViewSpec(names=("axial", "coronal", "sagittal"), pixels=96, field_mm=48)
 
 
-def inspect_points(examples: Sequence[Example], folder: Path) -> str:
-    """Write a contact sheet, and say how many points the shipped model's gate finds empty."""
+def inspect_points(examples: Sequence[Example], sheet: Output) -> str:
+    """Write a contact sheet, and say how many points the shipped model finds empty."""
     order = np.random.default_rng(0).permutation(len(examples))
     sample = [examples[index] for index in order[:MOST_INSPECTED]]
-    shipped = load_checkpoint("shipped")
-    assert shipped.gate is not None
-    spec = shipped.network.blueprint.recipe.views
-    empty = lesion_scores(shipped.gate, spec, (e.region for e in sample)) < MIN_LESION_SCORE
+    engine = TorchEngine(load_checkpoint("shipped"))
+    found = assess_each(engine, (replace(e.as_whole_scan(), diameter_mm=None) for e in sample))
+    empty = np.array([bool(one.abstention and one.abstention.code == "no_lesion") for one in found])
     tiles = [
         (
             f"{example.id} {'(no nodule?)' if is_empty else ''}",
@@ -31,12 +31,10 @@ def inspect_points(examples: Sequence[Example], folder: Path) -> str:
         )
         for example, is_empty in zip(sample[:_MOST_SHOWN], empty, strict=False)
     ]
-    folder.mkdir(parents=True, exist_ok=True)
-    contact_sheet(tiles, columns=4).save(folder / "contact-sheet.png")
+    sheet.write_bytes(png(contact_sheet(tiles, columns=4)))
     advice = (
         " If these are lung nodules, the frame is probably wrong." if empty.mean() > 0.2 else ""
     )
     return (
-        f"{empty.mean():.1%} of {len(sample)} points show no lung nodule.{advice} "
-        f"See {folder / 'contact-sheet.png'}"
+        f"{empty.mean():.1%} of {len(sample)} points show no lung nodule.{advice} See {sheet.path}"
     )

@@ -14,8 +14,9 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import roc_curve
 
 from mvcnet.printing import aligned
+from mvcnet_training.evaluation.figures import MODEL, scored_rows
 from mvcnet_training.evaluation.metrics import METRICS, reliability
-from mvcnet_training.evaluation.scoring import MODEL, Evaluation, scored_rows
+from mvcnet_training.evaluation.scoring import Evaluation
 
 Table = tuple[str, list[list[str]]]
 
@@ -70,7 +71,8 @@ def _tables(figures: dict[str, Any]) -> Iterator[Table]:
         ]
         yield f"By the {rule}: {scores['lesions']} lesions", [["", *METRICS], *rows]
     for key in ("size_bands", "label_fractions", "view_counts"):
-        if groups := figures.get(key):
+        groups = figures.get(key)
+        if groups:
             rows = [["", "lesions", *next(iter(groups.values()))["methods"]]]
             for name, scores in groups.items():
                 pairs = [
@@ -81,10 +83,16 @@ def _tables(figures: dict[str, Any]) -> Iterator[Table]:
             yield f"{key.replace('_', ' ').capitalize()}: AUC; accuracy", rows
     for key, title in (
         ("neighbour_precision", "Neighbours from other patients that have the lesion's label"),
+        ("neighbour_gap", "Five neighbours' gap in the ratings, in standard deviations"),
+        ("agreement_with_readers", "Against the other readers"),
+        ("agreement_with_masks", "Against the table's masks and diameters"),
+        ("attributes", "Attributes"),
+        ("diagnoses", "Against the patients' diagnoses"),
         ("robustness", "Robustness"),
         ("abstention", "Abstention"),
     ):
-        if groups := figures.get(key):
+        groups = figures.get(key)
+        if groups:
             rows = [[name, *(f"{v}" for v in values.values())] for name, values in groups.items()]
             yield title, [["", *next(iter(groups.values()))], *rows]
     rows = [

@@ -21,7 +21,7 @@ class Batch(NamedTuple):
 
     members: Array  # of the whole batch, over all ranks
     views: list[int]
-    inputs: Array  # the views in HU, of this rank's share, as is the next
+    inputs: Array  # the views in HU, of this rank's share, as is the next; twice over if paired
     diameters_mm: Array
     is_embedded: bool = False  # then the inputs are the views' embeddings
 
@@ -55,7 +55,9 @@ class Batches(Dataset[Batch]):
         members, names = self._members(index), self._spec.names
         share = members[self._share]
         if self._embeddings is not None:
-            sizes = np.array([self._examples[m].region.diameter_mm for m in share], np.float32)
+            sizes = np.array(
+                [self._examples[m].region.known_diameter_mm for m in share], np.float32
+            )
             return Batch(members, list(range(len(names))), self._embeddings[share], sizes, True)
         shuffled = np.random.default_rng([*self._seed, 1, index]).permutation(len(names))
         views = sorted(shuffled[: self._stage.views_per_step].tolist())
@@ -66,8 +68,13 @@ class Batches(Dataset[Batch]):
     def _cut(self, member: int, spec: ViewSpec, step: int) -> tuple[Array, float]:
         if member in self._kept:
             return self._kept[member]
-        how, rng = self._stage.augmentation, np.random.default_rng([*self._seed, 2, step, member])
-        cut = augmented_views(self._examples[member].region, spec, how, rng)
+        region, seed = self._examples[member].region, [*self._seed, 2, step, member]
+        how = self._stage.augmentation
+        cut = augmented_views(region, spec, how, np.random.default_rng(seed))
+        if self._stage.is_paired:
+            plain = how.model_copy(update={"thick_share": 0, "low_dose_share": 0})
+            twin, _ = augmented_views(region, spec, plain, np.random.default_rng(seed))
+            cut = np.concatenate([cut[0], twin]), cut[1]
         is_constant = not self._stage.is_augmented and spec == self._spec
         # Workers cut while the GPU computes, and each would keep its own copy.
         if is_constant and not get_worker_info() and len(self._kept) * cut[0].nbytes < _KEPT_BYTES:
@@ -89,12 +96,7 @@ def targets_of(examples: Sequence[Example], blueprint: Blueprint) -> Array:
         # A label that contradicts the rating, from pathology perhaps, overrules it.
         if example.label and not row[classes.index(example.label)] > 0.5:
             row[:] = [name == example.label for name in classes]
-    side = np.ma.masked_invalid(
-        [
-            [example.numbers.get(task, np.nan) for task in blueprint.side_tasks]
-            for example in examples
-        ]
-    )
-    if side.size:
-        side = (side - side.mean(axis=0)) / (side.std(axis=0) + 1e-6)
-    return np.hstack([shares, side.filled(np.nan)]).astype(np.float32)
+    side = np.full((len(examples), len(blueprint.side_tasks)), np.nan)
+    for column, (task, (mean, deviation)) in enumerate(blueprint.side_task_scales.items()):
+        side[:, column] = [(e.numbers.get(task, np.nan) - mean) / deviation for e in examples]
+    return np.hstack([shares, side]).astype(np.float32)

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.torch import save
-from scipy.special import log_softmax
 
 from mvcnet_training.data.examples import (
     SPHERE_DIAMETER,
@@ -17,13 +16,12 @@ from mvcnet_training.data.examples import (
     digest,
     limited_to_cubes,
 )
+from mvcnet_training.fitting.calibration import calibrate
 from mvcnet_training.fitting.loop import fit_once
+from mvcnet_training.fitting.search_space import fit_search_space
 from mvcnet_training.fitting.stage import run_stage
 from mvcnet_training.networks.classifier import Blueprint, MVCNet
-from mvcnet_training.networks.predict import predict
 from mvcnet_training.recipes.recipe import Recipe
-
-_LABEL_SMOOTHING = 0.01
 
 
 def numeric_columns(recipe: Recipe) -> list[str]:
@@ -31,13 +29,20 @@ def numeric_columns(recipe: Recipe) -> list[str]:
     return [SPHERE_DIAMETER, *recipe.side_tasks, *([recipe.rating.column] if recipe.rating else [])]
 
 
-def blueprint_for(recipe: Recipe, examples: Sequence[Example]) -> Blueprint:
+def blueprint_for(
+    recipe: Recipe, examples: Sequence[Example], classes: tuple[str, ...] | None = None
+) -> Blueprint:
     """Fit a recipe's network to a table's classes, side tasks and cubes."""
-    present = {column for example in examples for column in example.numbers}
+    scales = {}
+    for task in recipe.side_tasks:
+        values = [example.numbers[task] for example in examples if task in example.numbers]
+        if values:
+            scales[task] = float(np.mean(values)), float(np.std(values)) + 1e-6
     return Blueprint(
         recipe=recipe.model_copy(update={"views": limited_to_cubes(recipe.views, examples)}),
-        classes=classes_of(examples),
-        side_tasks=tuple(task for task in recipe.side_tasks if task in present),
+        classes=classes or classes_of(examples),
+        side_tasks=tuple(scales),
+        side_task_scales=scales,
     )
 
 
@@ -48,11 +53,26 @@ def train(
     seed: int = 0,
     initial: MVCNet | None = None,
 ) -> MVCNet:
-    """Train a classifier through its recipe's stages.
+    """Train a classifier through its recipe's stages, calibrate it, and fit its search vector."""
+    through_stages = partial(_through_stages, blueprint, work_dir, seed, initial)
+    network = through_stages(examples)
+    if blueprint.recipe.calibrate:
+        calibrate(network, examples, through_stages)
+    fit_search_space(network, examples)
+    return network
 
-    A stage's result is filed under a hash of all that led to it. So a killed run resumes, a
-    changed table starts afresh, and runs that differ only in their labels
-    share their pretraining.
+
+def _through_stages(
+    blueprint: Blueprint,
+    work_dir: Path,
+    seed: int,
+    initial: MVCNet | None,
+    examples: Sequence[Example],
+) -> MVCNet:
+    """A stage's result is filed under a hash of all that led to it.
+
+    So a killed run resumes, a changed table starts afresh, and runs that differ only in their
+    labels share their pretraining.
     """
     torch.manual_seed(seed)
     network = MVCNet(blueprint)
@@ -68,7 +88,7 @@ def train(
             history.update(save(initial.head.state_dict()) if initial else b"")
             targets = (
                 blueprint.classes,
-                blueprint.side_tasks,
+                blueprint.side_task_scales,
                 recipe.rating,
                 recipe.side_task_weight,
             )
@@ -76,25 +96,7 @@ def train(
         history.update(repr((stage, digest(examples, with_labels=kept is network))).encode())
         result = work_dir / f"{history.hexdigest()[:20]}.safetensors"
         fit_once(kept, result, partial(run_stage, network, examples, stage, (seed, index)))
-    if recipe.calibrate:
-        _calibrate(network, [example for example in examples if example.label])
     return network.eval()
-
-
-def _calibrate(network: MVCNet, labelled: Sequence[Example]) -> None:
-    """Scale the logits by one temperature, so that the probabilities match the labels' frequencies.
-
-    It is fitted on lesions that the network has learned, so the labels are smoothed.
-    """
-    classes = network.blueprint.classes
-    truth = np.array([[example.label == name for name in classes] for example in labelled])
-    smoothing = _LABEL_SMOOTHING + len(classes) / (len(labelled) + len(classes))
-    targets = truth * (1 - smoothing) + smoothing / len(classes)
-    probabilities = predict(network, [example.region for example in labelled]).probabilities
-    scores = np.log(np.maximum(probabilities, 1e-30))
-    factors = np.geomspace(0.25, 4, 100)
-    fits = [(targets * log_softmax(factor * scores, axis=1)).sum() for factor in factors]
-    network.head.scale_scores(float(factors[np.argmax(fits)]))
 
 
 @torch.no_grad()

@@ -1,16 +1,16 @@
-"""Fits the gate on lesions and wrong points."""
+"""Fits the gate, with which a model that has no outliner abstains on wrong points."""
 
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from tqdm import tqdm
 
-from mvcnet.geometry import Array, Region, ViewSpec, cut_views
+from mvcnet.geometry import Array, Region, ViewSpec
 from mvcnet_training.data.augmentation import augmented_views
 from mvcnet_training.data.examples import Example
 from mvcnet_training.data.wrong_points import Background, points_near
@@ -27,65 +27,55 @@ _MOST_STEPS, _BATCH_SIZE = 4000, 256
 _LESION_WEIGHT = 2.0
 
 
-class GateData:
-    """Features of lesions and wrong points, by patient, so that every fold can draw on them."""
+def train_gate(
+    spec: ViewSpec, examples: Sequence[Example], backgrounds: Sequence[Background], seed: int
+) -> Gate:
+    """Teach a gate to tell these lesions from points beside them and in the whole scans."""
+    torch.manual_seed(seed)
+    gate, rng = Gate(spec), np.random.default_rng(seed)
+    rows, kinds = [], []
+    for is_lesion, region in _points(spec, examples, backgrounds, rng):
+        rows.append(gate.features(*_tensors(*augmented_views(region, spec, _VARIED, rng))))
+        kinds.append(is_lesion)
+    fit_to_features(gate.layers, torch.cat(rows), torch.tensor(kinds).float(), _LESION_WEIGHT)
+    return gate.eval()
 
-    def __init__(
-        self,
-        spec: ViewSpec,
-        examples: Sequence[Example],
-        backgrounds: Sequence[Background],
-        seed: int,
-    ) -> None:
-        self._spec, self._seed, self._reader = spec, seed, Gate(spec)
-        self._rng = rng = np.random.default_rng(seed)
-        self._groups: list[tuple[str, bool, Tensor]] = []
-        for example in tqdm(examples, "Lesions for the gate", disable=None, file=sys.stderr):
-            region = example.region
-            shifts = rng.normal(0, 0.7 + 0.05 * region.diameter_mm, (_COPIES_A_LESION, 3))
-            copies = (replace(region, center_lps_mm=region.center_lps_mm + s) for s in shifts)
-            self._add(example.patient, True, copies)
-            self._add(example.patient, False, points_near(region, _NEAR_A_LESION, rng))
-        diameters = [example.region.diameter_mm for example in examples]
-        for background in tqdm(backgrounds, "Scans for the gate", disable=None, file=sys.stderr):
-            for where, share in _SCAN_POINTS_A_LESION.items():
-                count = max(50, share * len(examples) // len(backgrounds))
-                points = background.random_points(where, count, rng)
-                found = filter(None, map(background.at, points, rng.choice(diameters, count)))
-                near = (r.crop(2 * spec.cube_side_mm(r.diameter_mm)) for r in found)
-                self._add(background.patient, False, near)
 
-    def _add(self, patient: str, is_lesion: bool, regions: Iterable[Region]) -> None:
-        for region in regions:
-            views, diameter = augmented_views(region, self._spec, _VARIED, self._rng)
-            self._groups.append(
-                (patient, is_lesion, self._reader.features(*_tensors(views, diameter)))
-            )
+def fit_to_features(layers: nn.Module, features: Tensor, truth: Tensor, weight: float) -> None:
+    """Fit a few layers to say yes or no. A missed yes costs `weight` times a missed no."""
+    steps = min(_MOST_STEPS, len(features) // 2)
+    optimizer = torch.optim.AdamW(layers.parameters(), weight_decay=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)
+    for batch in torch.randint(len(features), (steps, _BATCH_SIZE)):
+        optimizer.zero_grad()
+        functional.binary_cross_entropy_with_logits(
+            layers(features[batch])[:, 0], truth[batch], pos_weight=torch.tensor(weight)
+        ).backward()
+        optimizer.step()
+        schedule.step()
 
-    def fit(self, without_patients: Collection[str] = ()) -> Gate:
-        _, kinds, rows = zip(
-            *(g for g in self._groups if g[0] not in without_patients), strict=True
-        )
-        features, is_lesion = torch.cat(rows), torch.tensor(kinds).float()
-        torch.manual_seed(self._seed)
-        gate, steps = Gate(self._spec), min(_MOST_STEPS, len(rows) // 2)
-        optimizer = torch.optim.AdamW(gate.parameters(), weight_decay=0.1)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)
-        for batch in torch.randint(len(rows), (steps, _BATCH_SIZE)):
-            logits = gate.layers(features[batch])[:, 0]
-            optimizer.zero_grad()
-            functional.binary_cross_entropy_with_logits(
-                logits, is_lesion[batch], pos_weight=torch.tensor(_LESION_WEIGHT)
-            ).backward()
-            optimizer.step()
-            schedule.step()
-        return gate.eval()
+
+def _points(
+    spec: ViewSpec,
+    examples: Sequence[Example],
+    backgrounds: Sequence[Background],
+    rng: np.random.Generator,
+) -> Iterator[tuple[bool, Region]]:
+    """Regions to learn from, each with whether it is a lesion."""
+    for example in tqdm(examples, "Lesions for the gate", disable=None, file=sys.stderr):
+        region = example.region
+        for shift in rng.normal(0, 0.7 + 0.05 * region.known_diameter_mm, (_COPIES_A_LESION, 3)):
+            yield True, replace(region, center_lps_mm=region.center_lps_mm + shift)
+        for near in points_near(region, _NEAR_A_LESION, rng):
+            yield False, near
+    diameters = [example.region.known_diameter_mm for example in examples]
+    for background in tqdm(backgrounds, "Scans for the gate", disable=None, file=sys.stderr):
+        for where, share in _SCAN_POINTS_A_LESION.items():
+            count = max(50, share * len(examples) // len(backgrounds))
+            points = background.random_points(where, count, rng)
+            for found in filter(None, map(background.at, points, rng.choice(diameters, count))):
+                yield False, found.crop(2 * spec.cube_side_mm(found.diameter_mm))
 
 
 def _tensors(views_hu: Array, diameter_mm: float) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(views_hu)[None], torch.tensor([float(diameter_mm)])
-
-
-@torch.no_grad()
-def lesion_scores(gate: Gate, spec: ViewSpec, regions: Iterable[Region]) -> Array:
-    return np.array([float(gate(*_tensors(cut_views(r, spec), r.diameter_mm))) for r in regions])

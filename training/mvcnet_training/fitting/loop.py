@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from mvcnet.errors import Code, refusal
-from mvcnet.saving import replacing
+from mvcnet.saving import explaining_full_disk, replacing
 from mvcnet_training.fitting import ranks
 
 SAVE_EVERY_SECONDS = 30.0
@@ -97,7 +97,7 @@ def fit_once(network: nn.Module, result: Path, fit: Callable[[Path], None]) -> N
     state = result.with_suffix(".resume")
     fit(state)
     if ranks.rank() == 0:
-        with replacing(result) as partial:
+        with explaining_full_disk(result), replacing(result) as partial:
             save_file(network.state_dict(), partial)
         state.unlink(missing_ok=True)
 
@@ -116,7 +116,7 @@ def _save(path: Path, objective: nn.Module, optimizers: Sequence[Optimizer], ste
         for weight, state in optimizer.state.items():
             tensors |= {f"{names[weight]}/{name}": value for name, value in state.items()}
     tensors["step/step"] = torch.tensor(step)
-    with replacing(path) as partial:
+    with explaining_full_disk(path), replacing(path) as partial:
         save_file({name: value.contiguous() for name, value in tensors.items()}, partial)
 
 

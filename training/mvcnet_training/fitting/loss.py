@@ -30,3 +30,9 @@ def supervised_loss(outputs: Tensor, targets: Tensor, classes: int, side_weight:
     entropy = -(known[:, :classes] * outputs[:, :classes].log_softmax(1)).sum(1)
     errors = ((outputs - known).square() * ~targets.isnan())[:, classes:]
     return (entropy + side_weight * errors.sum(1) / max(1, errors.shape[1])).mean()
+
+
+def consistency_loss(outputs: Tensor, classes: int) -> Tensor:
+    """How far the scores differ between a lesion's showings, for lesions x showings x outputs."""
+    scores = outputs[..., :classes] - outputs[..., :classes].mean(2, keepdim=True)
+    return functional.smooth_l1_loss(scores[:, 0], scores[:, -1], beta=0.1)

@@ -12,7 +12,7 @@ from mvcnet_training.data.examples import Example
 from mvcnet_training.fitting import ranks
 from mvcnet_training.fitting.batches import Batch, Batches, targets_of
 from mvcnet_training.fitting.loop import Schedule, minimise, warm_cosine
-from mvcnet_training.fitting.loss import contrastive_loss, supervised_loss
+from mvcnet_training.fitting.loss import consistency_loss, contrastive_loss, supervised_loss
 from mvcnet_training.networks.classifier import MVCNet, projector
 from mvcnet_training.networks.predict import predict
 from mvcnet_training.recipes.recipe import Stage
@@ -35,6 +35,8 @@ class _Objective(nn.Module):
         stage, head, device = self.stage, self.network.head, self.targets.device
         blocks = [0] * len(batch.views) if stage.encoders == "tied" else batch.views
         embeddings = torch.as_tensor(batch.inputs, device=device)
+        showings = 2 if stage.is_paired else 1
+        embeddings = embeddings.unflatten(1, (showings, -1)).flatten(0, 1)
         if not batch.is_embedded:
             with torch.set_grad_enabled(stage.encoders != "frozen"):
                 embeddings = self.network.embed(embeddings, blocks)
@@ -43,14 +45,18 @@ class _Objective(nn.Module):
             outputs = torch.stack(projected, 1)
         else:
             diameters_mm = torch.as_tensor(batch.diameters_mm, device=device)
-            per_view, base = head.terms(embeddings, diameters_mm, blocks)
-            outputs = per_view.sum(1) + base
+            per_view, base = head.terms(
+                embeddings, diameters_mm.repeat_interleave(showings), blocks
+            )
+            outputs = (per_view.sum(1) + base).unflatten(0, (-1, showings))
         with torch.autocast(device.type, enabled=False):
             outputs = ranks.gathered(outputs.float(), len(batch.members))
             if stage.objective == "contrastive":
                 return contrastive_loss(outputs, stage.temperature, stage.positive_in_denominator)
             weight = self.network.blueprint.recipe.side_task_weight
-            return supervised_loss(outputs, self.targets[batch.members], head.classes, weight)
+            targets = self.targets[batch.members].repeat_interleave(showings, 0)
+            loss = supervised_loss(outputs.flatten(0, 1), targets, head.classes, weight)
+            return loss + stage.consistency * consistency_loss(outputs, head.classes)
 
 
 def run_stage(

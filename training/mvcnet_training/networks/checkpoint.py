@@ -5,17 +5,18 @@ from pathlib import Path
 
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import nn
 
 from mvcnet.errors import Code, refusal
 from mvcnet.model import shipped_repository
 from mvcnet.model.manifest import WEIGHTS_FILE
-from mvcnet.saving import replacing
 from mvcnet_training.networks.classifier import Blueprint, MVCNet
 from mvcnet_training.networks.gate import Gate
+from mvcnet_training.networks.outliner import Outliner
+from mvcnet_training.networks.value_check import ValueCheck
 
-FORMAT_VERSION = "1"
+FORMAT_VERSION = "2"  # version 1 has no outliner and no attributes
 CHECKPOINT_FILE = "model.safetensors"
 
 
@@ -25,20 +26,21 @@ class Checkpoint:
 
     network: MVCNet
     gate: Gate | None = None
+    outliner: Outliner | None = None
+    value_check: ValueCheck | None = None  # there is one where there is an outliner
 
     @property
     def modules(self) -> nn.Module:
         """The networks as one module, whose state is what a file holds."""
-        return nn.ModuleDict({"network": self.network} | ({"gate": self.gate} if self.gate else {}))
+        return nn.ModuleDict({name: one for name, one in vars(self).items() if one is not None})
 
-    def save(self, path: Path) -> None:
-        """Write the file, whole or not at all."""
+    def to_bytes(self) -> bytes:
+        """Encode it as a checkpoint file."""
         metadata = {
             "mvcnet_checkpoint_version": FORMAT_VERSION,
             "blueprint": self.network.blueprint.model_dump_json(),
         }
-        with replacing(path) as partial:
-            save_file(self.modules.state_dict(), partial, metadata)
+        return save(self.modules.state_dict(), metadata)
 
 
 def load_checkpoint(name: str | Path) -> Checkpoint:
@@ -49,13 +51,17 @@ def load_checkpoint(name: str | Path) -> Checkpoint:
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-        if (version := metadata.get("mvcnet_checkpoint_version")) != FORMAT_VERSION:
+        version = metadata.get("mvcnet_checkpoint_version")
+        if version not in ("1", FORMAT_VERSION):
             raise ValueError(f"its format is {version}, and this release reads {FORMAT_VERSION}")
         blueprint = Blueprint.model_validate_json(metadata["blueprint"])
         weights = load_file(path)
-        has_gate = any(key.startswith("gate.") for key in weights)
+        held = {key.partition(".")[0] for key in weights}
         checkpoint = Checkpoint(
-            MVCNet(blueprint), Gate(blueprint.recipe.views) if has_gate else None
+            MVCNet(blueprint),
+            Gate(blueprint.recipe.views) if "gate" in held else None,
+            Outliner() if "outliner" in held else None,
+            ValueCheck() if "value_check" in held else None,
         )
         checkpoint.modules.eval().load_state_dict(weights)
     except (OSError, SafetensorError, ValidationError, ValueError, KeyError, RuntimeError) as error:

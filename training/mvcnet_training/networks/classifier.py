@@ -5,14 +5,16 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mvcnet.model.wording import Attribute
 from mvcnet_training.recipes.recipe import Architecture, Part, Recipe
 
 _MAX_SEARCH_SIZE = 128
-_APPEARANCE_SIZE = 32
-# How much each part of the search vector counts beside the class probabilities.
+APPEARANCE_SIZE = 32
+# The scale of each part of the search vector, before `narrowing` weighs them.
 _SCORE_WEIGHT, _SIDE_TASK_WEIGHT, _APPEARANCE_WEIGHT = 0.06, 0.08, 0.15
 
 
@@ -22,6 +24,15 @@ class Blueprint(Part):
     recipe: Recipe
     classes: tuple[str, ...]
     side_tasks: tuple[str, ...] = ()
+    side_task_scales: dict[str, tuple[float, float]] = Field(
+        default={}, description="Mean and deviation"
+    )
+
+    @property
+    def attributes(self) -> dict[str, Attribute]:
+        """The side tasks that the model gives out, by their column."""
+        described = self.recipe.attributes.items()
+        return {column: one for column, one in described if column in self.side_task_scales}
 
 
 class Encoder(nn.Module):
@@ -69,13 +80,15 @@ class Verdict(NamedTuple):
     search_vector: Tensor
     view_scores: Tensor  # batch x views x classes; with the base scores they add up to the logits
     base_scores: Tensor  # the bias and the diameter's term
+    attributes: Tensor
 
 
 class Head(nn.Module):
     """One linear layer over the concatenated embeddings, kept as a block for each view."""
 
     appearance: Tensor
-    narrowing: Tensor
+    narrowing: Tensor  # from the parts of the search vector to the vector
+    attribute_scales: Tensor
 
     def __init__(self, blueprint: Blueprint, embedding_size: int) -> None:
         super().__init__()
@@ -86,12 +99,18 @@ class Head(nn.Module):
         self.weight = nn.Parameter(torch.zeros(views, embedding_size, outputs))
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.diameter_weight = nn.Parameter(torch.zeros(self.classes))
-        self.register_buffer("appearance", torch.randn(embedding_size, _APPEARANCE_SIZE))
-        size = self.classes + outputs + _APPEARANCE_SIZE + 1
+        self.register_buffer("appearance", torch.randn(embedding_size, APPEARANCE_SIZE))
+        size = self.classes + outputs + APPEARANCE_SIZE + 1
         narrowing = (
             torch.eye(size) if size <= _MAX_SEARCH_SIZE else torch.randn(size, _MAX_SEARCH_SIZE)
         )
         self.register_buffer("narrowing", narrowing)
+        attributes = blueprint.attributes
+        self._attribute_columns = [self.classes + blueprint.side_tasks.index(c) for c in attributes]
+        scales = [(*blueprint.side_task_scales[c], *one.scale) for c, one in attributes.items()]
+        self.register_buffer(
+            "attribute_scales", torch.tensor(scales).reshape(-1, 4).T, persistent=False
+        )
 
     def terms(
         self, embeddings: Tensor, diameter_mm: Tensor, blocks: Sequence[int] | slice = slice(None)
@@ -108,22 +127,31 @@ class Head(nn.Module):
         for parameter in (self.weight, self.bias, self.diameter_weight):
             parameter[..., : self.classes] *= factor
 
-    def forward(self, embeddings: Tensor, diameter_mm: Tensor) -> Verdict:
+    def search_parts(self, embeddings: Tensor, diameter_mm: Tensor) -> Tensor:
+        """The probabilities, the scores, the side tasks, the appearance, and a constant."""
         per_view, base = self.terms(embeddings, diameter_mm)
         total = per_view.sum(1) + base
         scores = total[:, : self.classes]
-        probabilities = scores.softmax(1)
-        # With a constant among its parts, the cosine ranks much as the distance would.
         parts = [
-            probabilities - 1 / self.classes,
+            scores.softmax(1) - 1 / self.classes,
             _SCORE_WEIGHT * (scores - scores.mean(1, keepdim=True)),
             _SIDE_TASK_WEIGHT * total[:, self.classes :],
             _APPEARANCE_WEIGHT * functional.normalize(embeddings.mean(1) @ self.appearance),
             torch.ones_like(scores[:, :1]),
         ]
-        search_vector = functional.normalize(torch.cat(parts, 1) @ self.narrowing)
-        view_scores = per_view[:, :, : self.classes]
-        return Verdict(probabilities, search_vector, view_scores, base[:, : self.classes])
+        return torch.cat(parts, 1)
+
+    def forward(self, embeddings: Tensor, diameter_mm: Tensor) -> Verdict:
+        per_view, base = self.terms(embeddings, diameter_mm)
+        total = per_view.sum(1) + base
+        mean, deviation, low, high = self.attribute_scales
+        return Verdict(
+            total[:, : self.classes].softmax(1),
+            functional.normalize(self.search_parts(embeddings, diameter_mm) @ self.narrowing),
+            per_view[:, :, : self.classes],
+            base[:, : self.classes],
+            (mean + deviation * total[:, self._attribute_columns]).clamp(low, high),
+        )
 
 
 class MVCNet(nn.Module):

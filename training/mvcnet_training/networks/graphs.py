@@ -10,9 +10,21 @@ from safetensors.torch import save
 from torch import Tensor
 
 from mvcnet.model import Engine, Manifest, Tensors
-from mvcnet.model.graphs import DIAMETER, ENSEMBLE, LESION_SCORE, Graph, Shapes
+from mvcnet.model.graphs import (
+    DIAMETER,
+    ENSEMBLE,
+    FIELD,
+    LESION_SCORE,
+    OUTLINER,
+    SHARES,
+    VALUE_SCORE,
+    Graph,
+    Shapes,
+)
 from mvcnet_training.networks.checkpoint import Checkpoint
 from mvcnet_training.networks.gate import MIN_LESION_SCORE
+from mvcnet_training.networks.outliner import MIN_OUTLINER_SCORE, OUTLINER_SPEC
+from mvcnet_training.networks.value_check import MIN_VALUE_SCORE
 
 Named = Mapping[str, Tensor]
 
@@ -40,7 +52,14 @@ def _parts(checkpoint: Checkpoint) -> list[_Part]:
 
     def head(tensors: Named) -> Named:
         stacked = torch.stack([tensors[name] for name in embeddings], 1)
-        return dict(network.head(stacked, tensors[DIAMETER][:, 0])._asdict())
+        verdict = network.head(stacked, tensors[DIAMETER][:, 0])._asdict()
+        return {name: values for name, values in verdict.items() if values.shape[1]}
+
+    def outlined(tensors: Named) -> Named:
+        assert checkpoint.outliner is not None and checkpoint.value_check is not None
+        shares, score = checkpoint.outliner(tensors[FIELD])
+        value_score = checkpoint.value_check(tensors[FIELD])
+        return {SHARES: shares, LESION_SCORE: score[:, None], VALUE_SCORE: value_score[:, None]}
 
     def gated(tensors: Named) -> Named:
         assert gate is not None
@@ -51,6 +70,8 @@ def _parts(checkpoint: Checkpoint) -> list[_Part]:
     parts.append(_Part("head", embeddings | {DIAMETER: (1,)}, head))
     if gate:
         parts.append(_Part("gate", views | {DIAMETER: (1,)}, gated))
+    if checkpoint.outliner:
+        parts.insert(0, _Part(OUTLINER, {FIELD: (OUTLINER_SPEC.voxels,) * 3}, outlined, OUTLINER))
     return parts
 
 
@@ -81,6 +102,9 @@ def manifest_of(checkpoint: Checkpoint, figures: dict[str, Any]) -> Manifest:
         ones = {name: torch.ones(1, *shape, device=device) for name, shape in part.inputs.items()}
         outputs = {name: tuple(found.shape[1:]) for name, found in part.compute(ones).items()}
         graphs.append(Graph(name=part.name, inputs=part.inputs, outputs=outputs, call=part.call))
+    least_scores = {"min_lesion_score": MIN_LESION_SCORE if checkpoint.gate else None}
+    if checkpoint.outliner:
+        least_scores = {"min_lesion_score": MIN_OUTLINER_SCORE, "min_value_score": MIN_VALUE_SCORE}
     return Manifest(
         name=recipe.name,
         description=recipe.description,
@@ -91,10 +115,10 @@ def manifest_of(checkpoint: Checkpoint, figures: dict[str, Any]) -> Manifest:
         hu_windows=recipe.architecture.hu_windows,
         embedding_size=network.embedding_size,
         search_vector_size=network.head.narrowing.shape[1],
+        outliner=OUTLINER_SPEC if checkpoint.outliner else None,
+        attributes=tuple(network.blueprint.attributes.values()),
         graphs=tuple(graphs),
-        applicability=recipe.applicability.model_copy(
-            update={"min_lesion_score": MIN_LESION_SCORE if checkpoint.gate else None}
-        ),
+        applicability=recipe.applicability.model_copy(update=least_scores),
         figures=figures,
     )
 

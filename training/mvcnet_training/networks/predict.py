@@ -30,7 +30,9 @@ def predict(network: MVCNet, regions: Sequence[Region]) -> Predictions:
         batch = regions[start : start + _BATCH_SIZE]
         views_hu = torch.from_numpy(np.stack([cut_views(region, spec) for region in batch]))
         embeddings = network.embed(views_hu.to(device))
-        diameters_mm = torch.tensor([float(region.diameter_mm) for region in batch], device=device)
+        diameters_mm = torch.tensor(
+            [float(region.known_diameter_mm) for region in batch], device=device
+        )
         verdict = network.head(embeddings, diameters_mm)
         parts.append((embeddings, verdict.probabilities, verdict.search_vector))
     return Predictions(*(torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)))

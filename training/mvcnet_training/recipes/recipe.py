@@ -19,6 +19,7 @@ from pydantic import (
 from mvcnet.errors import Code, explain, refusal
 from mvcnet.geometry import ViewSpec
 from mvcnet.model import Applicability
+from mvcnet.model.wording import Attribute
 
 _BUILT_IN = files("mvcnet_training") / "recipes"
 
@@ -57,6 +58,7 @@ class Augmentation(Part):
     thick_share: NonNegativeFloat = 0  # of lesions shown on slices of 2.5 to 5 mm
     sharpness: NonNegativeFloat = 0  # blur or sharpen by up to this
     noise_hu: NonNegativeFloat = 0
+    low_dose_share: NonNegativeFloat = 0  # of lesions shown with up to 120 HU of a scanner's noise
     diameter_scale: tuple[PositiveFloat, PositiveFloat] = (1, 1)
 
 
@@ -76,13 +78,30 @@ class Stage(Part):
     temperature: PositiveFloat = 0.07
     positive_in_denominator: bool = True
     augmentation: Augmentation = Augmentation()
+    # With it, a supervised stage also shows each lesion on its own slices and at its own dose, and
+    # this is the weight of the difference between the two results.
+    consistency: NonNegativeFloat = 0
     # It changes only rounding, so a run may resume on hardware that sets it otherwise.
     mixed_precision: bool = Field(default=True, repr=False)
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether each lesion is shown twice, to be judged alike."""
+        return bool(self.consistency) and self.objective == "supervised" and self.is_augmented
 
     @property
     def is_augmented(self) -> bool:
         """Whether a lesion looks different each time."""
         return self.augmentation != Augmentation()
+
+
+class OutlinerTraining(Part):
+    """How the outliner is trained, where the table has masks."""
+
+    epochs: PositiveInt = 140
+    min_steps: int = 1500
+    learning_rate: PositiveFloat = 1.5e-2
+    mixed_precision: bool = Field(default=True, repr=False)
 
 
 class Rating(Part):
@@ -103,11 +122,13 @@ class Recipe(Part):
     architecture: Architecture
     stages: tuple[Stage, ...]
     fine_tuning: Stage | None = None  # takes the place of the supervised stages on request
-    calibrate: bool = False  # scale the logits to fit the training labels
+    calibrate: bool = False  # scale the logits to fit the labels of patients held back
     rating: Rating | None = None
     side_tasks: tuple[str, ...] = ()  # columns to predict, where the table has them
     side_task_weight: NonNegativeFloat = 0
-    applicability: Applicability = Applicability()
+    attributes: dict[str, Attribute] = {}  # the side tasks that replies give, by their column
+    outliner: OutlinerTraining | None = None  # with it, a table that has masks trains one
+    applicability: Applicability = Applicability()  # what it leaves open follows from the lesions
 
     def fine_tuned(self) -> Self:
         """The recipe with `fine_tuning` in place of its supervised stages."""

@@ -2,15 +2,21 @@
 
 import sys
 from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
 
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.pipeline import LesionInScan, cut_many
+from mvcnet.saving import Output
 from mvcnet.tables import TABLE_FILE, stored_side_mm, write_cube, write_table
 from mvcnet_training.data.datasets import lidc, listed
+from mvcnet_training.data.datasets.entry import Entry
 from mvcnet_training.data.examples import MOST_INSPECTED, Example
+
+_Cells = dict[str, object]
 
 _READERS = {
     "lidc": lidc.lidc,
@@ -22,18 +28,35 @@ _READERS = {
 
 
 def build_dataset(
-    kind: str, annotations: Path, scans: Path | None, output: Path
+    kind: str, annotations: Path, scans: Path | None, output_named: Callable[[str], Output]
 ) -> tuple[str, list[Example]]:
     """Cut a data set into cubes and a table. Returns a summary, and some lesions to inspect.
 
     A lesion that cannot be cut is listed in skipped.csv.
     """
-    if (output / TABLE_FILE).exists():
-        raise refusal(Code.INVALID_SETTINGS, f"{output / TABLE_FILE} exists. Name another folder.")
+    table, cubes, failures = map(output_named, (TABLE_FILE, "cubes", "skipped.csv"))
     scans = scans or (annotations if annotations.is_dir() else annotations.parent)
     entries = list(_READERS[kind](annotations, scans))
-    rows: list[dict[str, object]] = []
-    skipped: list[dict[str, object]] = []
+    replace(cubes, inputs=[annotations, *{entry.scan for entry in entries}]).check()
+    with table.file() as partial, cubes.folder() as draft:
+        rows, skipped, inspected = _cut_into(draft, entries)
+        write_table(partial, rows)
+    summary = f"Wrote {len(rows)} lesions to {table.path}."
+    if skipped:
+        with failures.file() as partial:
+            write_table(partial, skipped)
+        summary += f" {len(skipped)} more could not be cut: see {failures.path}."
+    else:  # an earlier run's list no longer holds
+        failures.path.unlink(missing_ok=True)
+    return summary, inspected
+
+
+def _cut_into(
+    folder: Path, entries: Sequence[Entry]
+) -> tuple[list[_Cells], list[_Cells], list[Example]]:
+    """Write the cubes. Returns their rows, the rows of the failures, and the first lesions."""
+    rows: list[_Cells] = []
+    skipped: list[_Cells] = []
     inspected: list[Example] = []
     counts: Counter[str] = Counter()
     wanted = [LesionInScan(entry.scan, entry.series_uid, entry.lesion) for entry in entries]
@@ -42,21 +65,19 @@ def build_dataset(
             entry = entries[index]
             counts[entry.patient] += 1
             name = entry.lesion.id or f"{entry.patient}-{counts[entry.patient]}"
-            row: dict[str, object] = {"lesion_id": name, "patient_id": entry.patient}
+            row: _Cells = {"lesion_id": name, "patient_id": entry.patient}
             if isinstance(cut, MvcnetError):
                 skipped.append(row | {"code": cut.code, "reason": cut.detail})
                 continue
             rows.append(
-                row | write_cube(cut.region, output, f"{len(rows) + 1:06d}") | dict(entry.columns)
+                row | write_cube(cut.region, folder, f"{len(rows) + 1:06d}") | dict(entry.columns)
             )
             if len(inspected) < MOST_INSPECTED:
                 inspected.append(Example(name, entry.patient, cut.region.crop(50)))
     if not rows:
         reason = skipped[0]["reason"] if skipped else "None is listed for the scans that are there."
         raise refusal(Code.INVALID_TABLE, f"No lesion could be cut. {reason}")
-    write_table(output / TABLE_FILE, rows)
-    summary = f"Wrote {len(rows)} lesions to {output / TABLE_FILE}."
-    if skipped:
-        write_table(output / "skipped.csv", skipped)
-        summary += f" {len(skipped)} more could not be cut: see {output / 'skipped.csv'}."
-    return summary, inspected
+    for cube in list((folder / "cubes").iterdir()):  # this folder itself becomes cubes/
+        cube.rename(folder / cube.name)
+    (folder / "cubes").rmdir()
+    return rows, skipped, inspected
