@@ -141,7 +141,7 @@ def test_many_lesions_keep_their_order_and_ids(client, chest):
 @pytest.mark.parametrize(
     ("changes", "code", "word"),
     [
-        ({"diameter_mm": ""}, "invalid_lesion", "diameter_mm"),
+        ({"diameter_mm": "0"}, "invalid_lesion", "diameter_mm"),
         ({"center_lps_mm": ""}, "invalid_lesion", "center_lps_mm"),
         ({"center_ras_mm": "1,2,3"}, "invalid_lesion", "exactly one"),
         ({"center_lps_mm": "1,2"}, "invalid_lesion", "center_lps_mm"),
