@@ -10,26 +10,33 @@ import numpy as np
 import psutil
 
 from benchmarks.timing import compare
+from mvcnet.geometry import Region
+from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Options
 from mvcnet_server.demo.process import running_gateway
+from mvcnet_server.demo.synthetic import NODULES, chest_series
 from mvcnet_server.inference.engines import open_engine
 from mvcnet_server.library import tables
 from mvcnet_server.library.database import Database
+from mvcnet_server.library.identity import probe_of
 from mvcnet_server.library.library import Library
 from mvcnet_server.settings import Settings
 
 _COUNT, _AT_ONCE = 1_000_000, 50_000
 
 
-def fill(settings: Settings, fingerprint: str, vectors: np.ndarray) -> None:
+def fill(settings: Settings, fingerprint: str, vectors: np.ndarray, query: Region) -> None:
     """Rows without regions, which neither a restart nor a search reads."""
+    probe = np.zeros_like(probe_of(query)).tobytes()
+    centers = np.random.default_rng(0).uniform(-150, 150, (_COUNT, 3)).tolist()
     with closing(Database(settings)) as database, database.transaction() as connection:
         for start in range(0, _COUNT, _AT_ONCE):
             keys = range(start + 1, start + _AT_ONCE + 1)
-            same = {"metadata": "{}", "center_lps_mm": "[0, 0, 0]", "added_at": "2000-01-01"}
+            same = {"metadata": "{}", "added_at": "2000-01-01", "probe": probe}
             lesions = [
                 same | {"key": k, "id": f"{k:024x}", "label": "rare" if k % 100 == 0 else "ab"[k % 2]}
                 | {"patient_key": f"p{k // 3}", "scan_hash": (k // 2).to_bytes(16, "little"), "diameter_mm": 3 + k % 30}
+                | dict(zip(tables.CENTER_COLUMNS, centers[k - 1], strict=True), cut_at=k)
                 for k in keys
             ]  # fmt: skip
             connection.execute(tables.lesions.insert(), lesions)
@@ -39,6 +46,7 @@ def fill(settings: Settings, fingerprint: str, vectors: np.ndarray) -> None:
                     "tick": k,
                     "fingerprint": fingerprint,
                     "vector": vectors[k - 1].tobytes(),
+                    "findings": '{"status": "searchable"}',
                 }
                 for k in keys
             ]
@@ -52,7 +60,8 @@ def run(folder: Path) -> None:
     size = engine.manifest.search_vector_size
     vectors = np.random.default_rng(0).standard_normal((_COUNT, size), np.float32)
     faiss.normalize_L2(vectors)
-    fill(settings, engine.manifest.fingerprint, vectors)
+    (query,) = cut_lesions(chest_series(), NODULES[:1], engine.manifest.likely_side_mm).regions
+    fill(settings, engine.manifest.fingerprint, vectors, query)
     started = time.perf_counter()
     with running_gateway(folder) as gateway:
         seconds, memory = (
@@ -80,7 +89,7 @@ def run(folder: Path) -> None:
     }
     with closing(Library(settings, engine)) as library:
         contenders = {
-            name: partial(library.similar, vectors[5], bytes(16), Options(**f))
+            name: partial(library.similar, vectors[5], query, Options(**f))
             for name, f in filters.items()
         }
         compare(

@@ -6,16 +6,14 @@ from typing import Any
 
 from mvcnet import pipeline
 from mvcnet.geometry import Region
-from mvcnet.marks import MarkSource
-from mvcnet.scan import ScanSource
-from mvcnet.schema import (
-    Labelling,
-    Lesion,
-    StoredLesion,
-    StoredLesions,
-)
+from mvcnet.marks import Marks, MarkSource
+from mvcnet.scan import Policy, ScanSource
+from mvcnet.scan.opening import scan_files
+from mvcnet.schema import Labelling, Lesion, StoredLesion, StoredLesions
+from mvcnet.schema.library import Addition, Import, ImportedLesion, ImportedLesions, LesionFilter
 from mvcnet.tables import stored_side_mm
-from mvcnet_client.call_arguments import api_path, targets_of
+from mvcnet.tables.labellings import table_labellings
+from mvcnet_client.call_arguments import api_path, listed, targets_of
 from mvcnet_client.form import Form, region_files
 from mvcnet_client.session import Session
 
@@ -35,19 +33,25 @@ class LibraryCalls:
         series_uid: str | None = None,
         label: str | None = None,
         patient_key: str | None = None,
+        lesion_id: str | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> list[StoredLesion]:
         """Add lesions of a scan to the site's library. They are named as for `diagnose`.
 
-        A lesion that is there already takes the `label`, `patient_key` or `metadata` given.
+        A lesion that is there already takes the `label`, `patient_key`, `lesion_id` or `metadata`
+        given. Where one is not given, a lesion's own `id` or its row in a table serves.
 
         >>> (stored,) = client.add_lesions("ct.zip", lesion, label="hamartoma", patient_key="p7")
         """
-        fields: dict[str, Any] = {"label": label, "patient_key": patient_key, "metadata": metadata}
-        labelling = Labelling(**{name: v for name, v in fields.items() if v is not None})
+        fields: dict[str, Any] = {} if metadata is None else {"metadata": metadata}
+        addition = Addition(label=label, patient_key=patient_key, lesion_id=lesion_id, **fields)
         targets = targets_of(lesions, annotations, diameter_mm)
         cut = pipeline.cut_lesions(scan, targets, stored_side_mm, series_uid)
-        return self.add_regions(cut.regions, labelling)
+        if isinstance(annotations, Marks | None):
+            each = [Labelling(lesion_id=lesion.id) for lesion in listed(lesions)]
+        else:
+            each = table_labellings(scan_files(annotations), Policy())
+        return self.add_regions(cut.regions, addition.with_each(each))
 
     def add_regions(self, regions: Sequence[Region], labelling: Labelling) -> list[StoredLesion]:
         """Add Regions that are already cut to the site's library.
@@ -55,18 +59,36 @@ class LibraryCalls:
         >>> from mvcnet.schema import Labelling
         >>> client.add_regions([region], Labelling(label="hamartoma"))
         """
-        form = Form(labelling.model_dump(exclude_unset=True), regions=region_files(regions))
+        fields = labelling.model_dump(mode="json", exclude_unset=True)
+        form = Form(fields, regions=region_files(regions))
         return self._session.ask(StoredLesions, "POST", "/v1/lesions", form=form).lesions
 
-    def list_lesions(self, label: str | None = None) -> list[StoredLesion]:
-        """List the site's lesions, or those with one label, oldest first.
+    def list_lesions(
+        self,
+        label: str | None = None,
+        *,
+        patient_key: str | None = None,
+        lesion_id: str | None = None,
+        search: str | None = None,
+        newest_first: bool = False,
+    ) -> list[StoredLesion]:
+        """List the site's lesions, or those with a label, patient key or own id, oldest first.
+
+        `search` finds a part of any of these or of the library's id, in any case.
 
         >>> hamartomas = client.list_lesions("hamartoma")
         """
+        wanted = LesionFilter(
+            label=label,
+            patient_key=patient_key,
+            lesion_id=lesion_id,
+            search=search,
+            order="newest" if newest_first else "oldest",
+        )
         found: list[StoredLesion] = []
         after: int | None = 0
         while after is not None:
-            params = {"after": after, "limit": 1000} | ({"label": label} if label else {})
+            params = {"after": after, "limit": 1000} | wanted.model_dump(exclude_defaults=True)
             page = self._session.ask(StoredLesions, "GET", "/v1/lesions", params=params)
             found += page.lesions
             after = page.next
@@ -93,13 +115,17 @@ class LibraryCalls:
         *,
         label: str | EllipsisType | None = ...,
         patient_key: str | EllipsisType | None = ...,
+        own_id: str | EllipsisType | None = ...,
         metadata: dict[str, Any] | EllipsisType = ...,
     ) -> StoredLesion:
         """Change what the library says of a lesion. What is left out stays, and None clears.
 
+        `lesion_id` is the library's id here, and `own_id` sets the site's own.
+
         >>> client.relabel_lesion(stored.id, label="carcinoid", patient_key=None)
         """
         fields: dict[str, Any] = {"label": label, "patient_key": patient_key, "metadata": metadata}
+        fields["lesion_id"] = own_id
         labelling = Labelling(**{name: v for name, v in fields.items() if v is not ...})
         body = labelling.model_dump(exclude_unset=True)
         return self._session.ask(StoredLesion, "PATCH", api_path("lesions", lesion_id), json=body)
@@ -110,3 +136,11 @@ class LibraryCalls:
         >>> client.erase_lesion(stored.id)
         """
         self._session.send("DELETE", api_path("lesions", lesion_id), repeatable=False)
+
+
+def import_regions(
+    client: LibraryCalls, regions: Sequence[Region], table: Import
+) -> list[ImportedLesion]:
+    """Add those of a table's Regions that are new, and learn what became of each."""
+    form = Form(table.model_dump(mode="json", exclude_unset=True), regions=region_files(regions))
+    return client._session.ask(ImportedLesions, "PATCH", "/v1/lesions", form=form).lesions

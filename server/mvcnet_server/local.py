@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 from mvcnet_server.inference import Diagnoser, Searchable, open_engine
 from mvcnet_server.library.index import SearchIndex
+from mvcnet_server.library.neighbours import Neighbours
 from mvcnet_server.settings import load_settings
 
 
@@ -24,5 +25,6 @@ def open_local_gateway() -> Iterator[Diagnoser]:
             lesions = library = cleanup.enter_context(closing(Library(settings, engine)))
             library.embed_pending()
         else:
-            lesions = SearchIndex.with_reference(settings.model_repository, settings.device)
+            index = SearchIndex.with_reference(settings.model_repository, settings.device)
+            lesions = Neighbours(index)
         yield Diagnoser(engine, lesions)

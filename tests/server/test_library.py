@@ -41,7 +41,11 @@ QUERY, SCAN = series(blob("solid", 10, 1)), series(blob("solid", 10, 2))
 
 
 def numbered(number):
-    return replace(REGION, scan_hash=number.to_bytes(16, "little"))
+    """The same voxels in another scan and at another place, so that they are another lesion."""
+    shift = (0, 0, 100.0 * (number + 1))
+    grid = replace(REGION.grid, positions_lps_mm=REGION.grid.positions_lps_mm + shift)
+    center = REGION.center_lps_mm + shift
+    return replace(REGION, grid=grid, center_lps_mm=center, scan_hash=number.to_bytes(16, "little"))
 
 
 def site_ids(client, **options):
@@ -307,7 +311,7 @@ def test_the_commands_and_a_round_trip_through_a_table_that_train_reads(
         library("relabel", lesion_id, "=solid")
         assert lesion_id in library("list", "--label", "=solid")
         assert "41 lesions" in library("export", tmp_path / "out")
-        assert "exists" in library("export", tmp_path / "out", status=1)
+        assert "41 lesions" in library("export", tmp_path / "out")
         before = library("list")
         library("import", tmp_path / "out/lesions.csv")
         assert [line.split()[:2] for line in library("list").splitlines()] == [

@@ -1,18 +1,22 @@
 """The `mvcnet library` commands."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
 
-from mvcnet.cli import Commands, command_group
+from mvcnet.cli import Commands, add_overwrite_argument, command_group
 from mvcnet_client.commands.arguments import (
     SCAN_HELP,
     add_lesion_arguments,
     add_remote_command,
     add_table_arguments,
     connect,
+    flag,
     given,
     lesions_given,
 )
+
+_LABELLING = ("label", "patient_key", "lesion_id")
 
 
 def register(commands: Commands) -> None:
@@ -23,41 +27,59 @@ def register(commands: Commands) -> None:
     add_lesion_arguments(add, with_files=True)
     add.add_argument("--label")
     add.add_argument("--patient-key", help="a pseudonym")
-    add_remote_command(library, "list", _list, "list the lesions").add_argument("--label")
+    add.add_argument("--lesion-id", help="your own id for it")
+    listing = add_remote_command(library, "list", _list, "list the lesions")
+    for name in _LABELLING:
+        listing.add_argument(flag(name))
+    listing.add_argument("--search", metavar="TEXT", help="a part of a label, patient key or id")
+    listing.add_argument("--newest-first", action="store_true")
     relabel = add_remote_command(library, "relabel", _relabel, "change a lesion's label")
     relabel.add_argument("id")
     relabel.add_argument("label", help="'' clears it")
     add_remote_command(library, "erase", _erase, "erase lesions").add_argument("id", nargs="+")
-    add_table_arguments(add_remote_command(library, "import", _import, "add a table's lesions"))
+    importing = add_remote_command(library, "import", _import, "add a table's lesions")
+    add_table_arguments(importing)
+    importing.add_argument(
+        "--overwrite", action="store_true", help="give stored lesions the table's labels and cells"
+    )
+    importing.add_argument(
+        "--restore-erased", action="store_true", help="also add lesions that were erased"
+    )
     export = add_remote_command(
         library, "export", _export, "write a table and cubes for `mvcnet train`"
     )
     export.add_argument("folder", type=Path)
+    add_overwrite_argument(export)
 
 
 def _add(args: Namespace) -> None:
-    fields = given(args, "annotations", "diameter_mm", "series_uid", "label", "patient_key")
+    fields = given(args, "annotations", "diameter_mm", "series_uid", *_LABELLING)
     with connect(args) as client:
         for lesion in client.add_lesions(
             args.scan, lesions_given(args, args.annotations), **fields
         ):
             print(lesion.id)
+            if lesion.reason:
+                print(f"{lesion.id} is kept, but not searched. {lesion.reason}", file=sys.stderr)
 
 
 def _list(args: Namespace) -> None:
     from mvcnet.printing import aligned
 
     with connect(args) as client:
-        rows = [
-            [s.id, s.label or "-", f"{s.diameter_mm:g} mm", s.patient_key or "-", s.status]
-            for s in client.list_lesions(args.label)
-        ]
-    print(aligned([["Id", "Label", "Diameter", "Patient key", "Status"], *rows]))
+        lesions = client.list_lesions(**given(args, *_LABELLING, "search", "newest_first"))
+    rows = [["Id", "Label", "Diameter", "Patient key", "Status", "Lesion id", "Findings"]]
+    for s in lesions:
+        diameter = s.diameter_mm and f"{s.diameter_mm:g} mm"
+        cells = s.id, s.label, diameter, s.patient_key, s.status, s.lesion_id, s.summary
+        rows.append([cell or "-" for cell in cells])
+    print(aligned(rows))
+    print(f"{len(lesions)} in all.", file=sys.stderr)
 
 
 def _relabel(args: Namespace) -> None:
     with connect(args) as client:
-        client.relabel_lesion(args.id, label=args.label or None)
+        client.relabel_lesion(args.id, label=args.label)
 
 
 def _erase(args: Namespace) -> None:
@@ -67,16 +89,17 @@ def _erase(args: Namespace) -> None:
 
 
 def _import(args: Namespace) -> int:
-    from mvcnet_client.commands.library_transfer import import_table
+    from mvcnet_client.commands.library_transfer import TableImport
 
     with connect(args) as client:
-        added, failed = import_table(client, args.table, args.scans)
-    print(f"Imported {added} lesions." + (f" {failed} rows failed." if failed else ""))
-    return 1 if failed else 0
+        importing = TableImport(client, args.overwrite, args.restore_erased)
+        print(importing.run(args.table, args.scans))
+    return 1 if importing.has_failures else 0
 
 
 def _export(args: Namespace) -> None:
     from mvcnet_client.commands.library_transfer import export_table
 
     with connect(args) as client:
-        print(f"Wrote {export_table(client, args.folder)} lesions to {args.folder}.")
+        count = export_table(client, args.folder, args.overwrite)
+    print(f"Wrote {count} lesions to {args.folder}.")

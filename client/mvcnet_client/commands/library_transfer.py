@@ -1,18 +1,21 @@
 """Moves many lesions into the library from a table, and out of it as a table with cubes."""
 
-import json
 import sys
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from mvcnet.errors import Code, MvcnetError, RequestError, refusal
+from mvcnet.errors import Code, LimitError, MvcnetError, RequestError, refusal
+from mvcnet.geometry import Region
 from mvcnet.pipeline import cut_rows
 from mvcnet.printing import printable
-from mvcnet.schema import Labelling
+from mvcnet.saving import Output
+from mvcnet.schema import Labelling, StoredLesion
+from mvcnet.schema.library import Import, ImportedLesion
 from mvcnet.tables import (
-    PLACE_COLUMNS,
     TABLE_FILE,
     Row,
     read_lesion_table,
@@ -21,71 +24,157 @@ from mvcnet.tables import (
     write_cube,
     write_table,
 )
+from mvcnet.tables.labellings import cells_of, labelling_of, own_columns
 from mvcnet_client.client import Client
+from mvcnet_client.library_calls import import_regions
 
-_NOT_METADATA = {*PLACE_COLUMNS, "label", "patient_id", "series_uid", "scan_hash", "metadata"} - {
-    "lesion_id"
+_ROWS_AT_ONCE = 16
+_FIELD_WORDS = {"patient_key": "patient key", "lesion_id": "own id"}
+_TALLY_WORDS = {
+    "added": "added",
+    "changed": "changed",
+    "repaired": "given better voxels",
+    "present": "already there",
+    "left": "left as the library has them (--overwrite takes the table's word)",
+    "erased": "left erased (--restore-erased adds them again)",
 }
 
 
-def import_table(client: Client, table: Path, scans: Path | None) -> tuple[int, int]:
-    """Add a table's lesions to the library.
+class TableImport:
+    """One run of a table into the library. It says on stderr what it does not take as it is."""
 
-    Returns how many rows were added, and how many failed. Running it again adds no twins.
-    """
-    rows, failed = read_lesion_table(table), 0
-    with tqdm(total=len(rows), unit="lesion", disable=None, file=sys.stderr) as bar:
-        for outcomes in cut_rows(rows, scans or table.parent, stored_side_mm):
-            for index, outcome in outcomes.items():
-                error = outcome if isinstance(outcome, MvcnetError) else None
-                try:
-                    if not isinstance(outcome, MvcnetError):
-                        region = with_table_series(outcome.region, rows[index])
-                        client.add_regions([region], _labelling(rows[index]))
-                except RequestError as refused:
-                    error = refused
-                if error:
-                    failed += 1
-                    bar.write(printable(rows[index].placed(error).detail), sys.stderr)
-            bar.update(len(outcomes))
-    return len(rows) - failed, failed
+    def __init__(self, client: Client, overwrite: bool, restore_erased: bool) -> None:
+        self._client, self._overwrite, self._restore_erased = client, overwrite, restore_erased
+        self._outcomes: dict[int, str] = {}
+        self._rows: list[Row] = []
+        self._labellings: dict[int, Labelling] = {}
+        # By library id: the lesion as the library has it, and the rows that mark it.
+        self._marked: dict[str, tuple[StoredLesion, list[int]]] = {}
+
+    @property
+    def has_failures(self) -> bool:
+        """Whether a row was refused."""
+        return "failed" in self._outcomes.values()
+
+    def run(self, table: Path, scans: Path | None) -> str:
+        """Import the table, going on past rows that fail, and say what became of its rows."""
+        self._rows = read_lesion_table(table)
+        with tqdm(total=len(self._rows), unit="lesion", disable=None, file=sys.stderr) as bar:
+            for cuts in cut_rows(self._rows, scans or table.parent, stored_side_mm):
+                regions = {}
+                for index, cut in cuts.items():
+                    try:
+                        if isinstance(cut, MvcnetError):
+                            raise cut
+                        self._labellings[index] = labelling_of(self._rows[index])
+                        regions[index] = with_table_series(cut.region, self._rows[index])
+                    except MvcnetError as error:
+                        self._note(index, "failed", error)
+                # Marks of one lesion travel together, so that the gateway sees if they conflict.
+                order = sorted(regions, key=lambda index: regions[index].center_lps_mm[2])
+                for start in range(0, len(order), _ROWS_AT_ONCE):
+                    self._send({i: regions[i] for i in sorted(order[start:][:_ROWS_AT_ONCE])})
+                bar.update(len(cuts))
+        for lesion, indexes in self._marked.values():
+            self._settle(lesion, indexes)
+        return self._tally()
+
+    def _send(self, regions: Mapping[int, Region]) -> None:
+        labellings = tuple(self._labellings[index] for index in regions)
+        table = Import(labellings=labellings, restore_erased=self._restore_erased)
+        try:
+            imported = import_regions(self._client, list(regions.values()), table)
+        except (RequestError, LimitError) as error:
+            for index, region in regions.items():
+                if len(regions) == 1:
+                    self._note(index, "failed", error)
+                else:
+                    self._send({index: region})
+            return
+        for index, one in zip(regions, imported, strict=True):
+            self._record(index, one)
+
+    def _record(self, index: int, imported: ImportedLesion) -> None:
+        self._outcomes[index] = imported.outcome
+        if imported.lesion:
+            _, earlier = self._marked.get(imported.lesion.id, (None, []))
+            self._marked[imported.lesion.id] = imported.lesion, [*earlier, index]
+        elif imported.outcome == "erased":
+            self._note(index, "erased", "this lesion was erased from the library.")
+        else:
+            self._refuse_conflict(index, "another row")
+
+    def _settle(self, lesion: StoredLesion, indexes: list[int]) -> None:
+        """Compare a lesion with its rows, now that all of them are known."""
+        wanted: dict[str, Any] = {}
+        for index in indexes:
+            labelling = self._labellings[index]
+            rivals = [other for other in indexes if labelling.contradicts(self._labellings[other])]
+            if not rivals:
+                wanted = labelling.given | wanted
+            elif self._outcomes[index] != "added":
+                self._refuse_conflict(index, self._rows[rivals[0]].place)
+        changes = {name: value for name, value in wanted.items() if value != getattr(lesion, name)}
+        if any(self._outcomes[index] == "added" for index in indexes):  # later rows fill its gaps
+            self._relabel(lesion, {n: v for n, v in changes.items() if not getattr(lesion, n)})
+        elif changes:
+            index = next(index for index in indexes if self._outcomes[index] != "failed")
+            if self._overwrite:
+                self._relabel(lesion, changes)
+            outcome = "changed" if self._overwrite else "left"
+            self._note(index, outcome, f"{outcome} {_differences(lesion, changes)}.")
+
+    def _relabel(self, lesion: StoredLesion, changes: dict[str, Any]) -> None:
+        if changes:
+            keywords = {"own_id" if name == "lesion_id" else name: v for name, v in changes.items()}
+            self._client.relabel_lesion(lesion.id, **keywords)
+
+    def _refuse_conflict(self, index: int, rival: str) -> None:
+        reason = f"{rival} marks the same lesion with another label or patient. Keep one of them."
+        self._note(index, "failed", reason)
+
+    def _note(self, index: int, outcome: str, reason: str | MvcnetError) -> None:
+        self._outcomes[index], row = outcome, self._rows[index]
+        error = row.error(reason) if isinstance(reason, str) else row.placed(reason)
+        tqdm.write(printable(error.detail), sys.stderr)
+
+    def _tally(self) -> str:
+        counts = Counter(self._outcomes.values())
+        parts = [f"{counts[name]} {words}" for name, words in _TALLY_WORDS.items() if counts[name]]
+        lines = [f"Read {len(self._rows)} lesions: {', '.join(parts) or 'none added'}."]
+        abstained = sum(lesion.status == "abstained" for lesion, _ in self._marked.values())
+        if abstained:
+            lines.append(f"The model abstains on {abstained}, which are kept but not searched.")
+        if counts["failed"]:
+            lines.append(f"{counts['failed']} rows failed.")
+        return "\n".join(lines)
 
 
-def _labelling(row: Row) -> Labelling:
-    """Other columns become metadata, unless an export's metadata column is there."""
-    fields: dict[str, Any] = {
-        "label": row.cells.get("label"),
-        "patient_key": row.cells.get("patient_id"),
-    }
-    try:
-        others = {column: text for column, text in row.cells.items() if column not in _NOT_METADATA}
-        fields["metadata"] = (
-            json.loads(row.cells["metadata"]) if "metadata" in row.cells else others
-        )
-    except ValueError:
-        raise row.error("metadata must be a JSON object.") from None
-    return Labelling(**{name: value for name, value in fields.items() if value})
+def _differences(lesion: StoredLesion, changes: Mapping[str, Any]) -> str:
+    return ", ".join(
+        "the metadata"
+        if name == "metadata"
+        else f"the {_FIELD_WORDS.get(name, name)} {getattr(lesion, name) or ''!r} "
+        f"(the table has {value!r})"
+        for name, value in changes.items()
+    )
 
 
-def export_table(client: Client, folder: Path) -> int:
+def export_table(client: Client, folder: Path, overwrite: bool) -> int:
     """Write the library as a table with cubes, and return how many lesions it has."""
-    if (folder / TABLE_FILE).exists():
-        raise refusal(Code.INVALID_SETTINGS, f"{folder / TABLE_FILE} exists. Name another folder.")
-    rows = []
-    for number, lesion in enumerate(tqdm(client.list_lesions(), disable=None, file=sys.stderr), 1):
-        region = client.get_region(lesion.id)
-        rows.append(
-            {
-                "lesion_id": lesion.id,
-                # Without a key, the scan is all that is known to belong to one patient.
-                "patient_id": lesion.patient_key or f"scan-{region.scan_hash.hex()}",
-                **write_cube(region, folder, f"{number:06d}"),
-                "label": lesion.label,
-                "scan_hash": region.scan_hash.hex(),
-                "metadata": json.dumps(lesion.metadata, ensure_ascii=False),
-            }
-        )
-    if not rows:
+    table = Output(folder / TABLE_FILE, "library export", overwrite)
+    cubes = Output(folder / "cubes", "library export", overwrite)
+    lesions = client.list_lesions()
+    if not lesions:
         raise refusal(Code.NOT_FOUND, "The library holds no lesions.")
-    write_table(folder / TABLE_FILE, rows)
+    columns, rows = own_columns(lesions), []
+    with table.file() as partial, cubes.folder() as draft:
+        for lesion in tqdm(lesions, disable=None, file=sys.stderr):
+            region = client.get_region(lesion.id)
+            place = write_cube(region, draft, lesion.id)
+            written = draft / str(place["scan"])
+            written.rename(draft / written.name)
+            rows.append(cells_of(lesion, region.scan_hash, place, columns))
+        (draft / "cubes").rmdir()
+        write_table(partial, rows)
     return len(rows)

@@ -17,8 +17,8 @@ from mvcnet_server.telemetry import LESIONS, timed
 class Searchable(Protocol):
     """A library, or the reference lesions alone."""
 
-    def similar(self, vector: Array, scan_hash: bytes, options: Options) -> list[SimilarLesion]:
-        """Find the lesions nearest to a search vector, leaving out those of its own scan."""
+    def similar(self, vector: Array, region: Region, options: Options) -> list[SimilarLesion]:
+        """Find the lesions nearest to a Region's search vector, leaving out its own scan's."""
 
 
 class Diagnoser:
@@ -61,7 +61,7 @@ class Diagnoser:
             if options.similar:
                 with timed("search"):
                     vector = outputs["search_vector"]
-                    finding.similar = self._lesions.similar(vector, region.scan_hash, options)
+                    finding.similar = self._lesions.similar(vector, region, options)
             if "evidence" in options.include:
                 with timed("evidence"):
                     finding.evidence = find_evidence(self._engine, assessment)

@@ -1,4 +1,5 @@
 """The lesion library: the database is the truth, and the search index follows it.
 
-`library.Library` is the whole. `index.SearchIndex` also serves alone, and loads no database.
+`library.Library` is the whole. `neighbours.Neighbours` also serves with an index alone, and then
+loads no database.
 """

@@ -80,7 +80,7 @@ def _create_engine(settings: Settings) -> sa.Engine:
             settings.library_file.touch(mode=0o600)
         url = sa.URL.create("sqlite", database=str(settings.library_file))
         engine = sa.create_engine(url, connect_args={"timeout": _WAIT_SECONDS}, **pool)
-        sa.event.listen(engine, "connect", _set_pragmas)
+        sa.event.listen(engine, "connect", _prepare_sqlite)
         return engine
     try:
         url = sa.make_url(settings.database_url.get_secret_value())
@@ -99,7 +99,9 @@ def _create_engine(settings: Settings) -> sa.Engine:
         raise missing_extra(error, "cpu,postgres") from error
 
 
-def _set_pragmas(connection: Any, _: object) -> None:
+def _prepare_sqlite(connection: Any, _: object) -> None:
     # A rollback journal is deleted at each commit; a write-ahead log would keep erased bytes.
     for pragma in ("journal_mode=DELETE", "secure_delete=ON", "synchronous=EXTRA"):
         connection.execute(f"PRAGMA {pragma}")
+    # SQLite's own lower() knows only ASCII.
+    connection.create_function("lower", 1, lambda text: text and text.lower())

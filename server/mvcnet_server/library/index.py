@@ -3,7 +3,8 @@
 import hashlib
 import operator
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any, Self
@@ -34,6 +35,21 @@ _SPARE_CANDIDATES = 64
 def picture_address(lesion_id: str) -> str:
     """The path at which a gateway draws a site's lesion."""
     return f"/v1/lesions/{lesion_id}/views.png"
+
+
+@dataclass(frozen=True, eq=False)
+class Hit:
+    """A lesion that a search found."""
+
+    key: int  # negative for a reference lesion
+    scan: int  # the `scan_number` of its hash
+    vector: Array
+    lesion: SimilarLesion
+
+
+def scan_number(scan_hash: bytes) -> int:
+    """Shorten a scan's hash to the number that an index keeps."""
+    return int(_numbers([scan_hash])[0])
 
 
 class SearchIndex:
@@ -111,7 +127,14 @@ class SearchIndex:
 
     def similar(self, vector: Array, scan_hash: bytes, options: Options) -> list[SimilarLesion]:
         """Find the nearest lesions that pass the filters, of other scans and patients."""
-        count, query = options.similar, vector[None]
+        hits = self.nearest(vector, [scan_number(scan_hash)], options, options.similar)
+        return [hit.lesion for hit in hits]
+
+    def nearest(
+        self, vector: Array, own_scans: Collection[int], options: Options, count: int
+    ) -> list[Hit]:
+        """Find the `count` nearest that pass the filters, and are of none of `own_scans`."""
+        query = vector[None]
         with self._lock:
             total = self._index.ntotal
             if not total:
@@ -119,10 +142,10 @@ class SearchIndex:
             # Few rows are dead or the query's own, so the best few nearly always suffice.
             matching, wanted = self._matching(total, options), min(total, count + _SPARE_CANDIDATES)
             scores, rows = self._search(query, wanted, matching)
-            others = self._others(rows, scan_hash, options)
+            others = self._others(rows, own_scans, options)
             if others.sum() >= count or len(rows) < wanted or wanted == total:
                 return self._describe(rows[others][:count], scores[others])
-            others = self._others(slice(total), scan_hash, options)
+            others = self._others(slice(total), own_scans, options)
             scores, rows = self._search(
                 query, count, others if matching is None else others & matching
             )
@@ -145,7 +168,7 @@ class SearchIndex:
         )
         masks = []
         if options.similar_label:
-            masks.append(labels == self._label_codes.get(options.similar_label, -1))
+            masks.append(labels == self._label_codes.get(options.similar_label.strip(), -1))
         if options.similar_source:
             masks.append(keys < 0 if options.similar_source == "reference" else keys > 0)
         if options.similar_min_diameter_mm:
@@ -154,37 +177,35 @@ class SearchIndex:
             masks.append(diameters <= options.similar_max_diameter_mm)
         return reduce(operator.iand, masks) if masks else None
 
-    def _others(self, rows: Array | slice, scan_hash: bytes, options: Options) -> Array:
+    def _others(self, rows: Array | slice, own_scans: Collection[int], options: Options) -> Array:
         """Which rows are live, and neither of the query's scan nor of its patient."""
         columns = self._columns
-        others: Array = columns["is_live"][rows] & (
-            columns["scan"][rows] != _numbers([scan_hash])[0]
-        )
+        others: Array = columns["is_live"][rows].copy()
+        for scan in own_scans:
+            others &= columns["scan"][rows] != scan
         if options.patient_key:
-            others &= columns["patient"][rows] != _patient_numbers([options.patient_key])[0]
+            others &= columns["patient"][rows] != _patient_numbers([options.patient_key.strip()])[0]
         return others
 
     def _reference_picture(self, number: int) -> str | None:
         return f"/v1/reference/{number}/views.png" if self._has_pictures else None
 
-    def _describe(self, rows: Array, scores: Array) -> list[SimilarLesion]:
+    def _describe(self, rows: Array, scores: Array) -> list[Hit]:
         found = []
         for row, score in zip(rows, scores, strict=False):
             key, site_id = self._columns["key"][row], self._columns["id"][row].decode()
             reference = self._reference[-key - 1] if key < 0 else None
-            found.append(
-                SimilarLesion(
-                    id=reference.id if reference else site_id,
-                    similarity=min(1.0, float(score)),
-                    label=self._labels[self._columns["label"][row]],
-                    diameter_mm=round(float(self._columns["diameter_mm"][row]), 4),
-                    rating=reference.rating if reference else None,
-                    source="reference" if reference else "site",
-                    picture=self._reference_picture(-key)
-                    if reference
-                    else picture_address(site_id),
-                )
+            lesion = SimilarLesion(
+                id=reference.id if reference else site_id,
+                similarity=min(1.0, float(score)),
+                label=self._labels[self._columns["label"][row]],
+                diameter_mm=round(float(self._columns["diameter_mm"][row]), 4),
+                rating=reference.rating if reference else None,
+                source="reference" if reference else "site",
+                picture=self._reference_picture(-key) if reference else picture_address(site_id),
             )
+            vector = self._index.reconstruct(int(row))
+            found.append(Hit(int(key), int(self._columns["scan"][row]), vector, lesion))
         return found
 
 

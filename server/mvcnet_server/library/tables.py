@@ -12,7 +12,8 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "1"
+REVISION = "2"
+CENTER_COLUMNS = ("x_lps_mm", "y_lps_mm", "z_lps_mm")
 metadata = MetaData()
 _KEY = BigInteger().with_variant(Integer(), "sqlite")
 
@@ -29,9 +30,16 @@ lesions = Table(
     Column("patient_key", Text),
     Column("metadata", Text, nullable=False),
     Column("scan_hash", LargeBinary, nullable=False),
-    Column("center_lps_mm", Text, nullable=False),
-    Column("diameter_mm", Double, nullable=False),
+    Column("diameter_mm", Double),  # NULL if it was neither given nor measured
     Column("added_at", Text, nullable=False),
+    Column("lesion_id", Text),  # the site's own
+    Column("scan_alias", LargeBinary),  # another hash under which its scan has come
+    *(Column(name, Double, nullable=False) for name in CENTER_COLUMNS),
+    Column("cut_at", BigInteger, nullable=False),  # the tick that stored its present voxels
+    Column("probe", LargeBinary),  # see identity.py; NULL until format 1's lesions are embedded
+    Index("lesions_by_center", *CENTER_COLUMNS),
+    Index("lesions_by_scan", "scan_hash"),
+    Index("lesions_by_cut", "cut_at"),
 )
 
 # Apart from the lesions, so that loading the index reads no pixels.
@@ -48,7 +56,8 @@ vectors = Table(
     Column("key", _KEY, primary_key=True),
     Column("fingerprint", Text, primary_key=True),
     Column("tick", BigInteger, nullable=False),
-    Column("vector", LargeBinary),  # little-endian float32; NULL if the region is too small
+    Column("vector", LargeBinary),  # little-endian float32; NULL if it is nobody's neighbour
+    Column("findings", Text),  # JSON; NULL in rows of format 1
     Index("vectors_by_tick", "tick"),
 )
 
@@ -58,3 +67,7 @@ erasures = Table(
     Column("tick", _KEY, primary_key=True, autoincrement=False),
     Column("key", BigInteger, nullable=False),
 )
+
+# One-way digests of the marks that were ever added. A mark that is here, and is no stored lesion,
+# was erased.
+marks = Table("marks", metadata, Column("digest", LargeBinary, primary_key=True))

@@ -1,45 +1,81 @@
 """The library."""
 
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, cast
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Path, Query, Request, Response
+from pydantic import ConfigDict, Field
 
+from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Region
 from mvcnet.reports.preview import lesion_picture, png
 from mvcnet.schema import Labelling, Lesion, StoredLesion, StoredLesions, Text
+from mvcnet.schema.library import Addition, Import, ImportedLesion, ImportedLesions, LesionFilter
 from mvcnet.tables import stored_side_mm
+from mvcnet.tables.labellings import table_labellings
 from mvcnet_server.api.forms import describe_form
 from mvcnet_server.api.routes.context import json_reply, lesion_form, non_json_reply, service_of
-from mvcnet_server.uploads.submission import ScanChoice
+from mvcnet_server.service import Service
+from mvcnet_server.uploads.submission import ScanChoice, Submission
 
 router = APIRouter(prefix="/v1/lesions", tags=["library"])
 LesionId = Annotated[Text, Path()]
+
+
+class PageQuery(LesionFilter):
+    """Which page of the library to list."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    after: int = Field(default=0, ge=0, le=2**53, description="The last reply's `next`")
+    limit: int = Field(default=100, ge=1, le=1000)
 
 
 @router.post(
     "",
     status_code=201,
     response_model=StoredLesions,
-    openapi_extra=describe_form(Lesion, ScanChoice, Labelling),
+    openapi_extra=describe_form(Lesion, ScanChoice, Addition),
 )
 async def add_lesions(request: Request) -> Response:
     """Add lesions to the library. One that is there already takes the fields that are given."""
+    async with lesion_form(request, Addition, stored_side_mm) as form:
+        added = await run_sync(_add, service_of(request), form)
+    return json_reply(StoredLesions(lesions=added, count=len(added)), 201)
+
+
+def _add(service: Service, form: Submission[Addition]) -> list[StoredLesion]:
+    each = [Labelling(lesion_id=lesion.id) for lesion in form.lesions]
+    addition = form.extras.with_each(each or table_labellings(form.annotations, service.policy))
+    return service.add_lesions(cast(Submission[Labelling], replace(form, extras=addition)))
+
+
+@router.patch(
+    "",
+    response_model=ImportedLesions,
+    openapi_extra=describe_form(Import, file_fields=["regions"]),
+)
+async def import_lesions(request: Request) -> Response:
+    """Add those of a table's regions that are new. It changes no label, and undoes no erasure."""
     service = service_of(request)
-    async with lesion_form(request, Labelling, stored_side_mm) as form:
-        added = await run_sync(service.add_lesions, form)
-    return json_reply(StoredLesions(lesions=added), 201)
+    async with lesion_form(request, Import, stored_side_mm) as form:
+        imported = await run_sync(_import, service, form)
+    return json_reply(ImportedLesions(lesions=imported))
+
+
+def _import(service: Service, form: Submission[Import]) -> list[ImportedLesion]:
+    if not form.regions:
+        raise refusal(Code.INVALID_REQUEST, "An import takes regions. Send a scan with POST.")
+    service.policy.limits.check_regions(sum(file.size for file in form.regions) // 2)
+    regions = [Region.from_bytes(file.read()) for file in form.regions]
+    return service.library.import_regions(regions, form.extras)
 
 
 @router.get("")
-def list_lesions(
-    request: Request,
-    after: Annotated[int, Query(ge=0, le=2**53)] = 0,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    label: Text | None = None,
-) -> StoredLesions:
-    """List a page of the library, oldest first."""
-    return service_of(request).library.store.page(after, limit, label)
+def list_lesions(request: Request, query: Annotated[PageQuery, Query()]) -> StoredLesions:
+    """List a page of the library's lesions, and count them all."""
+    return service_of(request).library.store.page(query, query.after, query.limit)
 
 
 @router.get("/{id}")
@@ -50,7 +86,7 @@ def get_lesion(request: Request, id: LesionId) -> StoredLesion:
 
 @router.patch("/{id}")
 def relabel_lesion(request: Request, id: LesionId, labelling: Labelling) -> StoredLesion:
-    """Change a lesion's label, patient key or metadata."""
+    """Change a lesion's label, patient key, own id or metadata."""
     return service_of(request).library.relabel(id, labelling)
 
 
