@@ -68,3 +68,39 @@ def test_the_store_is_bounded_in_size_and_time(tmp_path):
             client.hold_scan(tmp_path / "gateway.log")
         assert len(spools(tmp_path)) <= 2
         wait_until(lambda: not spools(tmp_path))
+
+
+def test_a_key_pushes_out_only_its_own_scans_and_the_limits_hold(tmp_path):
+    reader, *writers = (letter * 16 for letter in "rabc")
+    tiny = tmp_path / "tiny.mha"
+    sitk.WriteImage(phantoms.volume(size=4), tiny)
+    keys = {"api_keys": ",".join(writers), "read_only_api_keys": reader}
+    with running_gateway(tmp_path, max_held_scans=5, **keys) as gateway:
+
+        def hold(key):
+            return httpx.post(
+                f"{gateway.url}/v1/scans",
+                files={"files": (tiny.name, tiny.read_bytes())},
+                headers={"Authorization": f"Bearer {key}"},
+            )
+
+        def held_ids():
+            return {folder.name for folder in spools(tmp_path)}
+
+        first = {hold(writers[0]).json()["id"] for _ in range(2)}
+        flood = [hold(reader).json()["id"] for _ in range(64)]
+        assert held_ids() == {*first, flood[-1]}
+        later = {hold(key).json()["id"] for key in writers[1:]}
+        assert held_ids() == {*first, flood[-1], *later}
+        newest = hold(reader).json()["id"]
+        assert held_ids() == {*first, newest, *later}
+
+
+def test_an_upload_is_refused_where_other_keys_hold_all_the_room(tmp_path):
+    first, second = "a" * 16, "b" * 16
+    with running_gateway(tmp_path, max_held_bytes=200_000, api_keys=f"{first},{second}") as gateway:
+        with Client(gateway.url, api_key=first) as client:
+            held = client.hold_scan(series())
+        with Client(gateway.url, api_key=second, retries=0) as client, refused("overloaded"):
+            client.hold_scan(series())
+        assert [folder.name for folder in spools(tmp_path)] == [held.id]

@@ -23,12 +23,13 @@ from mvcnet_server.settings import Settings
 from mvcnet_server.uploads.scratch import locked
 from mvcnet_server.uploads.spool import Extent
 
-_SPOOL, _INDEX = "upload", "index.json"
+_SPOOL, _INDEX, _OWNER = "upload", "index.json", "owner"
 _MOST_OPEN = 8
+_SHARE_OF_ONE_KEY = 0.5  # of the room that the other keys leave
 
 
 class HeldScans:
-    """The uploads that are held. The least recently used make room for new ones."""
+    """The uploads that are held. A key's least recently used make room for its new ones."""
 
     def __init__(self, root: Path, settings: Settings, policy: Policy) -> None:
         root.mkdir(exist_ok=True)
@@ -48,12 +49,14 @@ class HeldScans:
             if not (folder / _INDEX).exists():
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def keep(self, spool: IO[bytes], extents: Sequence[Extent]) -> HeldScan:
-        """Hold a finished upload, if it has a scan in it."""
+    def keep(self, spool: IO[bytes], extents: Sequence[Extent], owner: int) -> HeldScan:
+        """Hold a finished upload for the key of this number, if it has a scan in it."""
         folder = Path(spool.name).parent
         series = list_series([extent.in_spool(spool) for extent in extents], self._policy)
-        self.make_room(folder, 0)
-        (folder / _INDEX).write_text(json.dumps(list(map(astuple, extents))))
+        (folder / _OWNER).write_text(str(owner))
+        with locked(self._root):
+            self._evict_for(folder, 0)
+            (folder / _INDEX).write_text(json.dumps(list(map(astuple, extents))))
         return HeldScan(
             id=folder.name, expires_after_seconds=self._settings.held_scan_seconds, series=series
         )
@@ -109,20 +112,36 @@ class HeldScans:
             self._open = {key: s for key, s in self._open.items() if (self._root / key[0]).exists()}
 
     def make_room(self, folder: Path, more_bytes: int) -> None:
-        """Evict other scans until this one fits, with `more_bytes` to come."""
-        room = self._settings.max_held_bytes - _size(folder) - more_bytes
-        if room < 0:
+        """Evict other scans of the same key until this one fits, with `more_bytes` to come."""
+        with locked(self._root):
+            self._evict_for(folder, more_bytes)
+
+    def _evict_for(self, folder: Path, more_bytes: int) -> None:
+        settings, size = self._settings, _size(folder) + more_bytes
+        if size > settings.max_held_bytes:
             raise refusal(
                 Code.UNPACKED_TOO_LARGE,
-                f"The scan is larger than the {self._settings.max_held_bytes} bytes that the "
+                f"The scan is larger than the {settings.max_held_bytes} bytes that the "
                 "gateway holds in all.",
             )
-        with locked(self._root):
-            others = [other for _, other in sorted(self._held(), reverse=True) if other != folder]
-            for count, other in enumerate(others, 2):
-                room -= _size(other)
-                if room < 0 or count > self._settings.max_held_scans:
-                    shutil.rmtree(other, ignore_errors=True)
+        others = [other for _, other in sorted(self._held(), reverse=True) if other != folder]
+        owner = _owner(folder)
+        own = [other for other in others if _owner(other) == owner]
+        foreign = [other for other in others if other not in own]
+        free_bytes = settings.max_held_bytes - sum(map(_size, foreign))
+        free_places = settings.max_held_scans - len(foreign)
+        if size > free_bytes or free_places < 1:
+            raise refusal(
+                Code.OVERLOADED,
+                "The gateway is full of scans that other keys uploaded. Try again later.",
+            )
+        # Since no key can evict another's scans, none may fill the store with its older ones.
+        has_several_keys = len(settings.api_keys) + len(settings.read_only_api_keys) > 1
+        share = _SHARE_OF_ONE_KEY if has_several_keys else 1
+        for count, other in enumerate(own, 2):
+            size += _size(other)
+            if size > share * free_bytes or count > share * free_places:
+                shutil.rmtree(other, ignore_errors=True)
 
     def _held(self) -> list[tuple[float, Path]]:
         found = []
@@ -130,6 +149,12 @@ class HeldScans:
             with suppress(FileNotFoundError):
                 found.append(((folder / _INDEX).stat().st_mtime, folder))
         return found
+
+
+def _owner(folder: Path) -> str | None:
+    with suppress(FileNotFoundError):
+        return (folder / _OWNER).read_text()
+    return None
 
 
 def _size(folder: Path) -> int:

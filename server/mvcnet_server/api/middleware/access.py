@@ -46,9 +46,11 @@ def check_access(scope: Scope, settings: Settings) -> None:
         )
     scheme, _, key = headers.get("authorization", "").partition(" ")
     key = key.strip() if scheme.lower() == "bearer" else ""
-    scope["may_write"] = not settings.has_keys or _is_among(key, settings.api_keys)
-    if not (scope["may_write"] or _is_among(key, settings.read_only_api_keys)):
+    matches = _matches(key, [*settings.api_keys, *settings.read_only_api_keys])
+    if settings.has_keys and not any(matches):
         raise refusal(Code.UNAUTHORIZED, "Send a valid API key as 'Authorization: Bearer KEY'.")
+    scope["key_number"] = matches.index(True) if settings.has_keys else 0
+    scope["may_write"] = not settings.has_keys or scope["key_number"] < len(settings.api_keys)
     if scope["method"] not in ("GET", "HEAD") and not _CHANGING_NOTHING.fullmatch(path):
         check_may_write(scope)
 
@@ -61,6 +63,11 @@ def check_may_write(scope: Scope) -> None:
         )
 
 
-def _is_among(key: str, keys: Sequence[SecretStr]) -> bool:
+def key_number(scope: Scope) -> int:
+    """Tell which of the gateway's keys a request came with, without giving the key away."""
+    return int(scope["key_number"])
+
+
+def _matches(key: str, keys: Sequence[SecretStr]) -> list[bool]:
     given = key.encode("latin-1")
-    return sum(hmac.compare_digest(given, known.get_secret_value().encode()) for known in keys) > 0
+    return [hmac.compare_digest(given, known.get_secret_value().encode()) for known in keys]

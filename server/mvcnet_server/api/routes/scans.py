@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from mvcnet.errors import Code, refusal
 from mvcnet.schema import Coordinate, HeldScan, Text
 from mvcnet_server.api.forms import describe_form
+from mvcnet_server.api.middleware.access import key_number
 from mvcnet_server.api.multipart_body import receive
 from mvcnet_server.api.routes.context import non_json_reply, service_of
 from mvcnet_server.uploads.slices import Plane, ScanGeometry, cut_slice, geometry_of
@@ -25,7 +26,7 @@ async def hold_scan(request: Request) -> HeldScan:
             raise refusal(
                 Code.INVALID_REQUEST, "Send the scan in the field files, and no other field."
             )
-        return await run_sync(service.held.keep, spool, upload.extents)
+        return await run_sync(service.held.keep, spool, upload.extents, key_number(request.scope))
 
 
 @router.delete("/scans/{id}", status_code=204)
