@@ -23,7 +23,7 @@ from pydicom import uid
 
 from mvcnet.errors import Code
 from mvcnet_client import AsyncClient, Client
-from mvcnet_server.demo.process import running_gateway
+from mvcnet_server.demo.process import free_port, running_gateway
 from mvcnet_server.settings import Settings
 from mvcnet_server.uploads.isolation import IsolatedRunner
 from tests.support import phantoms
@@ -219,6 +219,21 @@ def test_sigterm_finishes_the_requests_in_flight(tmp_path):
     assert not list((tmp_path / "data/scratch").iterdir())
 
 
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_failed_start_is_a_failure_with_any_number_of_workers(tmp_path, workers):
+    (tmp_path / "library.sqlite").write_text("This is no database.")
+    flags = ["--workers", workers, "--port", str(free_port()), "--data-dir", tmp_path]
+    command = [sys.executable, "-m", "mvcnet", "serve", *flags]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert ended.returncode == 3 and "startup failed" in ended.stderr
+
+
+def test_a_certificate_that_cannot_be_loaded_stops_the_start(cli, tmp_path):
+    cert, _ = certificate(tmp_path)
+    flags = ["--workers", 2, "--tls-cert", cert, "--tls-key", cert]
+    assert "cannot be loaded" in cli("serve", *flags, status=1)
+
+
 def open_paths(gateway):
     folder = f"/proc/{gateway.process.pid}/fd"
     return [
@@ -232,7 +247,7 @@ def test_uploads_leave_nothing_behind_after_a_kill_and_a_restart(tmp_path):
         client.diagnose(client.hold_scan(tmp_path / "scan.mha"), LESION)
         workers = psutil.Process(gateway.process.pid).children()
         gateway.process.send_signal(signal.SIGKILL)
-    assert list(tmp_path.glob("data/scratch/**/volume.mha"))
+    assert list(tmp_path.glob("data/scratch/**/upload"))
     wait_until(
         lambda: all(not w.is_running() or w.status() == psutil.STATUS_ZOMBIE for w in workers)
     )
