@@ -6,16 +6,18 @@ from typing import Any, Self
 import httpx
 
 from mvcnet import pipeline
+from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Region
-from mvcnet.marks import MarkSource
+from mvcnet.marks import Marks, MarkSource
 from mvcnet.model import ServedModel
 from mvcnet.scan import ScanSource
-from mvcnet.scan.opening import files_to_upload, scan_files
+from mvcnet.scan.opening import files_to_upload
 from mvcnet.schema import (
     Diagnosis,
     Extra,
     HeldScan,
     Lesion,
+    MarkChoice,
     Options,
     PacsRequest,
     Source,
@@ -82,6 +84,7 @@ class Client(LibraryCalls):
         lesions: Lesion | Sequence[Lesion] = (),
         *,
         annotations: "MarkSource | None" = None,
+        mark_names: Sequence[str] = (),
         diameter_mm: float | None = None,
         series_uid: str | None = None,
         upload: bool = False,
@@ -96,8 +99,9 @@ class Client(LibraryCalls):
         """Diagnose `lesions` of a scan, or those that the `annotations` files mark.
 
         The scan is read where it lies, and only the voxels around each lesion are sent, unless
-        `upload` is true. `diameter_mm` serves marks that have no size. `similar` neighbours come
-        back for each lesion: those that pass the `similar_*` filters and are not `patient_key`'s.
+        `upload` is true. `mark_names` picks marks by name, and `diameter_mm` serves marks that have
+        no size. `similar` neighbours come back for each lesion: those that pass the `similar_*`
+        filters and are not `patient_key`'s.
 
         >>> lesion = Lesion(center_lps_mm=(-78, 18, 22), diameter_mm=22)
         >>> result = client.diagnose("ct.zip", lesion, similar=3, include=["preview"])
@@ -112,12 +116,16 @@ class Client(LibraryCalls):
             similar_max_diameter_mm=similar_max_diameter_mm,
             patient_key=patient_key,
         )
+        choice = MarkChoice(mark_names=mark_names)  # type: ignore[arg-type]  # likewise
+        choice.check_marks_given(annotations is not None)
         if upload or isinstance(scan, HeldScan):
             fields = options.model_dump(exclude_defaults=True)
-            fields |= {"series_uid": series_uid, "diameter_mm": diameter_mm}
+            fields |= {"series_uid": series_uid, "diameter_mm": diameter_mm, **dict(choice)}
             form = _whole_scan_form(scan, listed(lesions), annotations, fields)
             return self._session.ask(Diagnosis, "POST", "/v1/diagnose", form=form)
         targets = targets_of(lesions, annotations, diameter_mm)
+        if isinstance(targets, Marks):
+            targets = targets.picked(choice.mark_names)
         return pipeline.diagnose(self.examiner, scan, targets, options, series_uid).as_reply()
 
     def diagnose_regions(self, regions: Sequence[Region], options: Options) -> Diagnosis:
@@ -136,6 +144,7 @@ class Client(LibraryCalls):
         series_uid: str,
         lesions: Lesion | Sequence[Lesion] = (),
         annotation_uid: str | None = None,
+        mark_names: Sequence[str] = (),
         diameter_mm: float | None = None,
         store_report: bool = False,
         similar: int = 5,
@@ -158,6 +167,7 @@ class Client(LibraryCalls):
             series_uid=series_uid,
             lesions=tuple(listed(lesions)),
             annotation_uid=annotation_uid,
+            mark_names=mark_names,  # type: ignore[arg-type]  # pydantic takes any sequence
             diameter_mm=diameter_mm,
             store_report=store_report,
             similar=similar,
@@ -187,14 +197,6 @@ class Client(LibraryCalls):
         """
         self._session.send("DELETE", api_path("scans", scan.id), repeatable=False)
 
-    add_lesions = LibraryCalls.add_lesions
-    add_regions = LibraryCalls.add_regions
-    list_lesions = LibraryCalls.list_lesions
-    get_lesion = LibraryCalls.get_lesion
-    get_region = LibraryCalls.get_region
-    relabel_lesion = LibraryCalls.relabel_lesion
-    erase_lesion = LibraryCalls.erase_lesion
-
 
 def _whole_scan_form(
     scan: "ScanSource | HeldScan",
@@ -203,7 +205,9 @@ def _whole_scan_form(
     fields: dict[str, Any],
 ) -> Form:
     fields["lesions"] = [lesion.model_dump(exclude_none=True) for lesion in lesions] or None
-    marks = [] if annotations is None else list(scan_files(annotations))
+    if isinstance(annotations, Marks):
+        raise refusal(Code.INVALID_REQUEST, "To upload annotations, give their files.")
+    marks = [] if annotations is None else files_to_upload(annotations)
     if isinstance(scan, HeldScan):
         return Form(fields | {"scan_id": scan.id}, annotations=marks)
     return Form(fields, annotations=marks, files=files_to_upload(scan))

@@ -19,7 +19,8 @@ _CHUNK_BYTES = 1 << 20
 class Form(httpx.SyncByteStream, httpx.AsyncByteStream):
     """A multipart body of fields and files.
 
-    Fields go first, so that the gateway can drop the slices that it does not need.
+    Fields go first, so that the gateway can drop the slices that it does not need. A tuple is
+    sent as a repeated field.
     """
 
     def __init__(self, fields: Mapping[str, Any], **files: Sequence[ScanFile]) -> None:
@@ -27,9 +28,11 @@ class Form(httpx.SyncByteStream, httpx.AsyncByteStream):
         start = f"--{boundary}\r\nContent-Disposition: form-data; name="
         self._pieces: list[bytes | ScanFile] = []
         for name, value in fields.items():
-            if value is not None:
-                text = value if isinstance(value, str) else json.dumps(value)
-                self._pieces.append(f'{start}"{name}"\r\n\r\n{text}\r\n'.encode())
+            values = value if isinstance(value, tuple) else [value]
+            for item in values:
+                if item is not None:
+                    text = item if isinstance(item, str) else json.dumps(item)
+                    self._pieces.append(f'{start}"{name}"\r\n\r\n{text}\r\n'.encode())
         for name, members in files.items():
             for file in members:
                 shown = quote(base_name(file.name), safe=" +,()[]", errors="replace")

@@ -13,7 +13,11 @@ def as_text(diagnosis: Diagnosis) -> str:
     """Lay out a diagnosis for the terminal."""
     model = f"{diagnosis.model.name} ({diagnosis.model.fingerprint[:12]})"
     footer = aligned([[f"Model {model}. For research; not a medical device."]])
-    return "\n\n".join([*map(_lesion_text, diagnosis.lesions), footer])
+    blocks = [_lesion_text(lesion) for lesion in diagnosis.lesions]
+    if diagnosis.passed_over:
+        reasons = [[mark.name or "-", mark.reason] for mark in diagnosis.passed_over]
+        blocks.append(aligned([["Mark passed over", "Reason"], *reasons]))
+    return "\n\n".join([*blocks, footer])
 
 
 def _lesion_text(lesion: LesionResult) -> str:
@@ -23,6 +27,8 @@ def _lesion_text(lesion: LesionResult) -> str:
     if lesion.instance_number is not None:
         place += f", instance {lesion.instance_number}"
     rows = [[f"Lesion {lesion.id}", place]]
+    if lesion.mark_volume_mm3:
+        rows.append(["Mark's volume", f"{lesion.mark_volume_mm3:.1f} mm3"])
     if lesion.summary:
         rows.append(["Finding", lesion.summary])
     if lesion.abstained:
@@ -36,24 +42,29 @@ def _lesion_text(lesion: LesionResult) -> str:
     similar = []
     for other in lesion.similar:
         size, rating = f"{other.diameter_mm:.1f} mm", f"{other.rating:.1f}" if other.rating else "-"
-        similar.append([other.id, f"{other.similarity:.2f}", other.label or "-", size, rating])
+        name, library_id = (other.lesion_id, other.id) if other.lesion_id else (other.id, "")
+        similarity = f"{other.similarity:.2f}"
+        similar.append([name, similarity, other.label or "-", size, rating, library_id])
     header = ["Similar lesion", "Similarity", "Label", "Diameter", "Rating"]
+    if any(other.lesion_id for other in lesion.similar):
+        header.append("Library id")
     return aligned(rows) + (f"\n\n{aligned([header, *similar])}" if similar else "")
 
 
-def write_previews(diagnosis: Diagnosis, path: Path) -> None:
-    """Save each lesion's views as a PNG.
+def preview_files(diagnosis: Diagnosis, path: Path) -> dict[Path, bytes]:
+    """Give each lesion's views as a PNG, under the path to save it at.
 
     With several lesions, the files are numbered: out-1.png, out-2.png.
     """
-    for number, lesion in enumerate(diagnosis.lesions, 1):
-        target = path if len(diagnosis.lesions) == 1 else path.with_stem(f"{path.stem}-{number}")
-        target.write_bytes(base64.b64decode(lesion.preview or ""))
+    pictures = [base64.b64decode(lesion.preview or "") for lesion in diagnosis.lesions]
+    if len(pictures) == 1:
+        return {path: pictures[0]}
+    return {path.parent / f"{path.stem}-{n}{path.suffix}": png for n, png in enumerate(pictures, 1)}
 
 
-def write_reports(diagnosis: Diagnosis, folder: Path) -> None:
-    """Save the DICOM reports, each named by its kind and UID."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for file in diagnosis.reports:
-        name = Path(f"{file.kind}-{file.sop_instance_uid}.dcm").name
-        (folder / name).write_bytes(file.to_bytes())
+def report_files(diagnosis: Diagnosis, folder: Path) -> dict[Path, bytes]:
+    """Give the DICOM reports, each under a path that holds its kind and UID."""
+    return {
+        folder / Path(f"{file.kind}-{file.sop_instance_uid}.dcm").name: file.to_bytes()
+        for file in diagnosis.reports
+    }

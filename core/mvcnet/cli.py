@@ -63,13 +63,10 @@ def add_overwrite_argument(parser: ArgumentParser) -> None:
 
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
-    """Let `kill` or a closed terminal remove temporary files, as Ctrl-C does, and then end us."""
-    received: list[int] = []
+    """Let `kill` or a closed terminal remove temporary files, as Ctrl-C does."""
 
     def unwind(number: int, _frame: object) -> None:
-        received.append(number)
-        if len(received) == 1:  # a second one must not cut the cleaning short
-            raise SystemExit(128 + number)
+        raise SystemExit(128 + number)
 
     endings = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
     in_main_thread = threading.current_thread() is threading.main_thread()
@@ -81,8 +78,6 @@ def _unwinding_on_signals() -> Iterator[None]:
     finally:
         for number in handled:
             signal.signal(number, signal.SIG_DFL)
-        if received:
-            signal.raise_signal(received[0])
 
 
 def _join_negatives(arguments: Sequence[str]) -> list[str]:

@@ -5,29 +5,30 @@ only in their `Examiner`, which is a model in this process or a gateway over HTT
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.examining import Examiner as Examiner
+from mvcnet.examining import Findings as Findings
+from mvcnet.examining import examine_each
 from mvcnet.geometry import CubeSide, Region, as_point
-from mvcnet.marks import Marks
-from mvcnet.model import Manifest
+from mvcnet.marks import MarkedLesions, Marks, row_lesion
 from mvcnet.scan import Policy, Scan, ScanSource, open_scan
-from mvcnet.scan.base import CutLesion
+from mvcnet.scan.base import CutLesion, CutsByIndex
 from mvcnet.schema import (
     Diagnosis,
-    Finding,
     Lesion,
     LesionResult,
-    ModelIdentity,
     Options,
+    PassedOver,
     Placement,
     ScanFacts,
 )
-from mvcnet.tables import Row, lesion_of, scan_of
+from mvcnet.tables import Row, group_by_scan, scan_of, with_table_series
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from mvcnet.reports.dicom import Report
 
 Targets = Sequence[Lesion] | Marks
-CutsByIndex = dict[int, CutLesion | MvcnetError]
+Refusals = Mapping[int, MvcnetError]
 
 
 @dataclass(frozen=True)
@@ -46,25 +47,7 @@ class Cut:
     placements: Sequence[Placement]
     regions: Sequence[Region]
     images: Sequence["Dataset"] = ()  # the header of each lesion's nearest image, for a report
-
-
-@dataclass(frozen=True)
-class Findings:
-    """What a model found in each Region, and which model that was."""
-
-    model: ModelIdentity
-    lesions: Sequence[Finding]
-
-
-class Examiner(Protocol):
-    """A model with its library, in this process or behind a gateway. It sees only Regions."""
-
-    @property
-    def manifest(self) -> Manifest:
-        """The model, as it was when it last answered."""
-
-    def examine(self, regions: Sequence[Region], options: Options) -> Findings:
-        """Run the model on each Region, and search for similar lesions."""
+    passed_over: Sequence[PassedOver] = ()
 
 
 @dataclass(frozen=True)
@@ -89,6 +72,14 @@ class LesionInScan:
     lesion: Lesion
 
 
+@dataclass(frozen=True)
+class OpenScan:
+    """One of many scans, open until the next is asked for, and its lesions by their indexes."""
+
+    scan: Scan
+    lesions: Mapping[int, Lesion]
+
+
 def diagnose(
     examiner: Examiner,
     source: ScanSource,
@@ -102,11 +93,9 @@ def diagnose(
     with_report = "report" in options.include
     with ExitStack() as cleanup:
         with timed("read"):
-            scan, lesions = cleanup.enter_context(_opened(source, targets, series_uid, policy))
-            cut = _cut(scan, lesions, examiner.manifest.likely_side_mm, with_report)
-        findings = _unless_too_small(examiner, cut.regions, options)
-        if findings is None:
-            cut, findings = _one_by_one(examiner, scan, cut, options)
+            scan, marked = cleanup.enter_context(_opened(source, targets, series_uid, policy))
+            cut = _cut(scan, marked, examiner.manifest.likely_side_mm, with_report)
+        cut, findings = _examine_all(examiner, scan, cut, options)
     diagnosis = _complete(cut, findings)
     if not with_report:
         return Outcome(diagnosis)
@@ -115,32 +104,20 @@ def diagnose(
     return Outcome(diagnosis, build_reports(diagnosis, examiner.manifest, cut.regions, cut.images))
 
 
-def _unless_too_small(
-    examiner: Examiner, regions: Sequence[Region], options: Options
-) -> Findings | None:
-    try:
-        return examiner.examine(regions, options)
-    except MvcnetError as error:
-        if error.code != Code.REGION_TOO_SMALL:
-            raise
-    return None
-
-
-def _one_by_one(examiner: Examiner, scan: Scan, cut: Cut, options: Options) -> tuple[Cut, Findings]:
-    """Cut more for each lesion that needs it: it is larger than was likely, or the model is new."""
-    regions, found = [], list[Finding]()
-    for placement, region in zip(cut.placements, cut.regions, strict=True):
-        findings = _unless_too_small(examiner, [region], options) if len(cut.regions) > 1 else None
-        if findings is None:
-            lesion = Lesion(
-                center_lps_mm=placement.center_lps_mm, diameter_mm=placement.diameter_mm
-            )
-            _, (region,) = scan.cut([lesion], examiner.manifest.widest_side_mm)
-            findings = examiner.examine([region], options)
-        regions.append(region)
-        found += findings.lesions
-    assert findings is not None
-    return replace(cut, regions=regions), Findings(findings.model, found)
+def _examine_all(
+    examiner: Examiner, scan: Scan, cut: Cut, options: Options
+) -> tuple[Cut, Findings]:
+    """One refused lesion refuses all. Only a report needs the wider Regions kept."""
+    regions, findings = list(cut.regions), {}
+    cuts: CutsByIndex = dict(enumerate(map(CutLesion, cut.placements, regions)))
+    for index, examined in examine_each(examiner, scan, [cuts], lambda _: options):
+        if isinstance(examined, MvcnetError):
+            raise examined
+        findings[index], model = examined.finding, examined.model
+        if "report" in options.include:
+            regions[index] = examined.cut.region
+            scan.policy.limits.check_regions(sum(region.voxels_hu.size for region in regions))
+    return replace(cut, regions=regions), Findings(model, [findings[n] for n in sorted(findings)])
 
 
 def diagnose_regions(examiner: Examiner, regions: Sequence[Region], options: Options) -> Diagnosis:
@@ -161,7 +138,9 @@ def diagnose_regions(examiner: Examiner, regions: Sequence[Region], options: Opt
 def _complete(cut: Cut, findings: Findings) -> Diagnosis:
     pairs = zip(cut.placements, findings.lesions, strict=True)
     lesions = [LesionResult.of(placement, finding) for placement, finding in pairs]
-    return Diagnosis(model=findings.model, scan=cut.scan, lesions=lesions)
+    return Diagnosis(
+        model=findings.model, scan=cut.scan, lesions=lesions, passed_over=list(cut.passed_over)
+    )
 
 
 def cut_lesions(
@@ -173,28 +152,33 @@ def cut_lesions(
     policy: Policy | None = None,
 ) -> Cut:
     """Open a scan and cut a Region around each lesion."""
-    with _opened(source, targets, series_uid, policy) as (scan, lesions):
-        return _cut(scan, lesions, side_mm, with_report)
+    with _opened(source, targets, series_uid, policy) as (scan, marked):
+        return _cut(scan, marked, side_mm, with_report)
 
 
-def _cut(scan: Scan, lesions: Sequence[Lesion], side_mm: CubeSide, with_report: bool) -> Cut:
-    placements, regions = scan.cut(lesions, side_mm)
+def _cut(scan: Scan, marked: MarkedLesions, side_mm: CubeSide, with_report: bool) -> Cut:
+    placements, regions = scan.cut(marked.lesions, side_mm)
+    for placement, volume_mm3 in zip(placements, marked.volumes_mm3, strict=True):
+        placement.mark_volume_mm3 = volume_mm3
     images = [scan.image_header(place) for place in placements] if with_report else []
-    return Cut(scan.facts, placements, regions, images)
+    passed_over = [PassedOver(name=mark.name, reason=mark.reason) for mark in marked.passed_over]
+    return Cut(scan.facts, placements, regions, images, passed_over)
 
 
 @contextmanager
 def _opened(
     source: ScanSource, targets: Targets, series_uid: str | None, policy: Policy | None
-) -> Iterator[tuple[Scan, Sequence[Lesion]]]:
+) -> Iterator[tuple[Scan, MarkedLesions]]:
     """Marks that name their series choose it, where `series_uid` does not."""
     marked = targets.series_uid if isinstance(targets, Marks) and series_uid is None else None
     try:
         with open_scan(source, series_uid or marked, policy) as scan:
-            lesions = targets.lesions_on(scan) if isinstance(targets, Marks) else targets
-            if not lesions:
+            if isinstance(targets, Marks):
+                yield scan, targets.on(scan)
+            elif targets:
+                yield scan, MarkedLesions(list(targets), [None] * len(targets), [])
+            else:
                 raise refusal(Code.INVALID_LESION, "Give at least one lesion.")
-            yield scan, lesions
     except MvcnetError as error:
         if marked and error.code == Code.SERIES_NOT_FOUND:
             raise refusal(
@@ -207,13 +191,40 @@ def _opened(
 def cut_many(
     lesions: Sequence[LesionInScan | MvcnetError], side_mm: CubeSide
 ) -> Iterator[CutsByIndex]:
-    """Cut lesions of many scans, reading each scan once and going on past failures.
+    """Cut lesions of many scans, opening each scan once and going on past failures.
 
-    Yields, a scan at a time, each lesion's cut or refusal under its index in `lesions`. Refusals
-    that are given in place of a lesion come first.
+    Yields, in groups that fit in memory, each lesion's cut or refusal under its index in
+    `lesions`. Refusals that are given in place of a lesion come first.
     """
+    return _cut_opened(_open_each(dict(enumerate(lesions))), side_mm)
+
+
+def cut_rows(rows: Sequence[Row], folder: Path, side_mm: CubeSide) -> Iterator[CutsByIndex]:
+    """Cut the lesions of a table's rows, as `cut_many` does. Their scans are under `folder`."""
+    for cuts in _cut_opened(open_rows(rows, folder), side_mm):
+        for index, cut in cuts.items():
+            if isinstance(cut, CutLesion):
+                cuts[index] = CutLesion(cut.placement, with_table_series(cut.region, rows[index]))
+        yield cuts
+
+
+def open_rows(rows: Sequence[Row], folder: Path) -> Iterator[OpenScan | Refusals]:
+    """Open a table's scans in turn, each with the lesions of its rows under their indexes."""
+    for indexes in group_by_scan(rows):
+        yield from _open_each({index: _lesion_in_scan(rows[index], folder) for index in indexes})
+
+
+def _lesion_in_scan(row: Row, folder: Path) -> LesionInScan | MvcnetError:
+    try:
+        lesion = row_lesion(row, folder)
+        return LesionInScan(*scan_of(row, folder), lesion)
+    except MvcnetError as error:
+        return refusal(error.code, error.detail)  # a traceback would keep the mask alive
+
+
+def _open_each(lesions: Mapping[int, LesionInScan | MvcnetError]) -> Iterator[OpenScan | Refusals]:
     by_scan: dict[tuple[Path, str | None], dict[int, Lesion]] = defaultdict(dict)
-    for index, item in enumerate(lesions):
+    for index, item in lesions.items():
         if isinstance(item, MvcnetError):
             yield {index: item}
         else:
@@ -221,19 +232,14 @@ def cut_many(
     for (path, series_uid), of_scan in by_scan.items():
         try:
             with open_scan(path, series_uid) as scan:
-                cuts = scan.cut_each(list(of_scan.values()), side_mm)
+                yield OpenScan(scan, of_scan)
         except MvcnetError as error:
-            cuts = [error] * len(of_scan)
-        yield dict(zip(of_scan, cuts, strict=True))
+            yield dict.fromkeys(of_scan, error)
 
 
-def cut_rows(rows: Sequence[Row], folder: Path, side_mm: CubeSide) -> Iterator[CutsByIndex]:
-    """Cut the lesions of a table's rows with `cut_many`. Their scans are under `folder`."""
-    lesions: list[LesionInScan | MvcnetError] = []
-    for row in rows:
-        try:
-            lesion = lesion_of(row)
-            lesions.append(LesionInScan(*scan_of(row, folder), lesion))
-        except MvcnetError as error:
-            lesions.append(error)
-    return cut_many(lesions, side_mm)
+def _cut_opened(scans: Iterator[OpenScan | Refusals], side_mm: CubeSide) -> Iterator[CutsByIndex]:
+    for opened in scans:
+        if isinstance(opened, OpenScan):
+            yield from opened.scan.cut_each(opened.lesions, side_mm)
+        else:
+            yield dict(opened)

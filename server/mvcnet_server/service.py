@@ -76,7 +76,7 @@ class Service:
     def _scan_and_targets(self, form: Submission[Any]) -> tuple[ScanSource, pipeline.Targets]:
         choice, marks = form.choice, None
         if form.annotations:
-            marks = read_marks(form.annotations, choice.diameter_mm, self.policy)
+            marks = read_marks(form.annotations, choice.diameter_mm, self.policy, choice.mark_names)
         if choice.scan_id is None:
             return form.files, marks or form.lesions
         if marks and choice.series_uid is None:  # the marks choose the series

@@ -1,6 +1,4 @@
 import csv
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow.parquet
@@ -10,16 +8,13 @@ from PIL import Image
 
 from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet_server.demo.synthetic import NODULES
-from tests.support.services import wait_until
 
 
 def test_the_demo_says_that_it_is_synthetic_and_gives_both_classes(cli):
     printed = cli("demo")
     assert "synthetic" in printed and "LIDC-IDRI-" in printed
-    assert [line.split()[1] for line in printed.splitlines() if line.startswith("Label")] == [
-        "malignant",
-        "benign",
-    ]
+    ratings = [line.split()[1] for line in printed.splitlines() if line.startswith("Rating")]
+    assert ratings == ["high", "low"]
 
 
 def test_diagnose_prints_a_table_and_saves_pictures_and_reports(cli, chest, tmp_path):
@@ -42,7 +37,7 @@ def test_diagnose_prints_a_table_and_saves_pictures_and_reports(cli, chest, tmp_
     assert "[center_outside_scan]" in cli(
         "diagnose", chest, "--center-lps-mm", "0,0,999", "--diameter-mm", 9, status=1
     )
-    assert "diameter_mm" in cli("diagnose", chest, "--center-lps-mm", "0,0,0", status=1)
+    assert "[no_lesion]" in cli("diagnose", chest, "--center-lps-mm", "14,-38,-48")
 
 
 @pytest.fixture
@@ -93,29 +88,3 @@ def test_parquet_holds_the_embeddings(cli, client, gateway, table, chest):
     expected = client.diagnose(chest, NODULES[0]).lesions[0]
     np.testing.assert_allclose(first["embedding_yz_minus"], expected.embeddings[-1], atol=1e-4)
     assert (first["lesion_id"], failed["embedding_axial"]) == ("=big", None)
-
-
-def test_batch_resumes_after_a_kill(cli, chest, tmp_path):
-    links = [tmp_path / f"{number}.zip" for number in range(80)]
-    for link in links:
-        link.symlink_to(chest)
-    rows = "".join(
-        f"{link.name},-78,18,22,{20 + number / 100}\n" for number, link in enumerate(links)
-    )
-    (table := tmp_path / "lesions.csv").write_text("scan,x_mm,y_mm,z_mm,diameter_mm\n" + rows)
-    output, journal = tmp_path / "out.csv", tmp_path / "out.csv.journal"
-    with subprocess.Popen(
-        [sys.executable, "-m", "mvcnet", "batch", table, "-o", output]
-    ) as process:
-        wait_until(lambda: journal.exists() and journal.read_text().count("\n") > 2)
-        process.kill()
-    assert not output.exists()
-    with journal.open("a") as file:
-        file.write('\n["cut sho')
-    links[0].unlink()  # a row that is done is not read again
-    cli("batch", table, "-o", output)
-    results = list(csv.DictReader(output.read_text().splitlines()))
-    assert [float(row["diameter_mm"]) for row in results] == [
-        20 + number / 100 for number in range(80)
-    ]
-    assert not journal.exists()

@@ -27,7 +27,7 @@ def test_both_clients_offer_the_same_calls_and_results(gateway, client, chest):
             )
 
     assert asyncio.run(diagnose()) == [client.diagnose(chest, NODULES)] * 2
-    assert {n for n in vars(Client) if n[0] != "_"} == {n for n in vars(AsyncClient) if n[0] != "_"}
+    assert {n for n in dir(Client) if n[0] != "_"} == {n for n in dir(AsyncClient) if n[0] != "_"}
 
 
 def test_only_the_region_leaves_the_caller(client, lidc, monkeypatch):

@@ -11,7 +11,7 @@ from mvcnet.schema import Labelling, Options, PacsRequest
 from mvcnet_client import AsyncClient, Client, Diagnosis, Lesion, RequestError
 from mvcnet_server.demo.process import running_gateway
 
-CALLS = [name for name in vars(Client) if not name.startswith("_")]
+CALLS = [name for kind in Client.__mro__ for name in vars(kind) if not name.startswith("_")]
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -12,12 +12,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pydicom
 import pytest
+from pydicom.uid import generate_uid
 
 from mvcnet.schema import Diagnosis
 from mvcnet_client import Client
 from mvcnet_server.demo.process import free_port, running_gateway
-from tests.support import services
+from tests.support import mark_files, services
 from tests.support.checks import SOLID, refused
+from tests.support.rewriting import to_bytes
 from tests.support.services import wait_until
 
 NODE_PORT = free_port()
@@ -189,7 +191,7 @@ def test_dicomweb_fetches_only_what_the_lesion_touches_and_stores_one_report(
         assert client.diagnose_in_pacs("main", **uids, lesions=SOLID) == client.diagnose(
             lidc / "ct", SOLID, upload=True
         )
-        assert fetched() - before == 18  # 40 mm of 2.5 mm slices, and one more on each side
+        assert fetched() - before == 35  # 82 mm of 2.5 mm slices, and one more on each side
         assert stored_reports(orthanc) == []
         for _ in range(2):
             client.diagnose_in_pacs("main", **uids, lesions=SOLID, store_report=True)
@@ -307,6 +309,49 @@ def test_the_node_ignores_other_marks_and_refuses_strangers_and_unasked_images(
         assert push(orthanc, "3000614").is_success
         wait_until(lambda: running.events("job done"))
     assert stored_reports(orthanc) == []
+
+
+@pytest.fixture
+def plan(orthanc, lidc):
+    """A synthetic structure set in the PACS: a nodule, a margin around it, and an empty one."""
+    image = pydicom.dcmread(lidc / "ct/1-001.dcm")
+    offset = SOLID.center_lps_mm - mark_files.CENTER
+    drawn = {"Nodule": mark_files.rod(offset, 14), "Nodule PTV": mark_files.rod(offset, 25)}
+    structures = mark_files.rtstruct(drawn | {"Nodule 2": []})
+    for element in structures.iterall():
+        if element.keyword.endswith("FrameOfReferenceUID"):
+            element.value = image.FrameOfReferenceUID
+    study = mark_files.item(
+        RTReferencedSeriesSequence=[mark_files.item(SeriesInstanceUID=image.SeriesInstanceUID)]
+    )
+    structures.ReferencedFrameOfReferenceSequence = [
+        mark_files.item(
+            FrameOfReferenceUID=image.FrameOfReferenceUID, RTReferencedStudySequence=[study]
+        )
+    ]
+    structures.PatientID, structures.StudyInstanceUID = image.PatientID, image.StudyInstanceUID
+    structures.SeriesInstanceUID = generate_uid()
+    structures.file_meta = image.file_meta
+    stored = orthanc.api.post("/instances", content=to_bytes(structures)).json()["ID"]
+    yield structures.SOPInstanceUID, stored
+    orthanc.api.delete(f"/instances/{stored}")
+
+
+def test_both_routes_answer_for_the_nodule_among_other_structures(
+    pacs_gateway, orthanc, gateway, uids, plan, tmp_path
+):
+    with Client(pacs_gateway[0].url) as client:
+        found = client.diagnose_in_pacs("main", **uids, annotation_uid=plan[0])
+        picked = client.diagnose_in_pacs(
+            "main", **uids, annotation_uid=plan[0], mark_names=["nodule ptv"]
+        )
+    assert [lesion.id for lesion in found.lesions + picked.lesions] == ["Nodule", "Nodule PTV"]
+    assert [mark.name for mark in found.passed_over] == ["Nodule PTV", "Nodule 2"]
+    with services.node(tmp_path, orthanc, gateway, NODE_PORT) as running:
+        assert push(orthanc, plan[1]).is_success
+        wait_until(lambda: running.events("job done"))
+        assert running.events("marks passed over") == 1
+    assert [report.Modality for report in stored_reports(orthanc)] == ["SR", "OT"]
 
 
 def test_a_pacs_stopped_halfway_and_a_killed_node_lose_no_accepted_work(

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
+from tests.support.services import Missing
 
 
 @contextmanager
 def small_disk(folder: Path, kilobytes: int, kind: str = "tmpfs") -> Iterator[Path]:
-    """Mount a file system in memory at `folder`, or skip the test where that is not allowed."""
+    """Mount a file system in memory at `folder`, for the length of the block."""
     folder.mkdir(exist_ok=True)
     command = ["mount", "-t", kind, "-o", f"size={kilobytes}k", kind, str(folder)]
     if subprocess.run(command, capture_output=True, check=False).returncode:
-        pytest.skip(f"this user may not mount a {kind}")
+        raise Missing(f"this user may not mount a {kind}")
     try:
         yield folder
     finally:

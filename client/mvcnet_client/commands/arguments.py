@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mvcnet.schema import Lesion
     from mvcnet_client.client import Client
 
-SCAN_HELP = "a folder, DICOM files, a zip or a volume"
+SCAN_HELP = "a folder, DICOM files, an archive or a volume"
 _CENTERS = {
     "center_lps_mm": "X,Y,Z",
     "center_ras_mm": "X,Y,Z",
@@ -53,13 +53,25 @@ def add_lesion_arguments(parser: ArgumentParser, with_files: bool) -> None:
             "--annotations",
             nargs="+",
             metavar="FILE",
-            help="instead of a centre: SEG, RTSTRUCT, SR, Slicer or CSV",
+            help="instead of a centre: SEG, RTSTRUCT, SR, a mask, Slicer markups or a table",
         )
+
+
+def add_mark_argument(parser: ArgumentParser) -> None:
+    """Add --mark, which picks among the annotations. Its names are in `mark_names`."""
+    parser.add_argument(
+        "--mark",
+        dest="mark_names",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="only the mark of this name; may be repeated",
+    )
 
 
 def add_table_arguments(parser: ArgumentParser) -> None:
     """Add a lesion table, and the folder of its scans."""
-    parser.add_argument("table", type=Path, help="a lesion table (CSV)")
+    parser.add_argument("table", type=Path, help="a lesion table (CSV, .xlsx or Parquet)")
     parser.add_argument("--scans", type=Path, help="the scans' folder (default: the table's)")
 
 

@@ -2,16 +2,19 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mvcnet.cli import Commands, add_command, command_group
+from mvcnet.cli import Commands, add_command, add_overwrite_argument, command_group
+from mvcnet.printing import printable
+from mvcnet.saving import Output
 from mvcnet_client.commands.arguments import (
     SCAN_HELP,
     add_lesion_arguments,
+    add_mark_argument,
     add_remote_command,
     add_table_arguments,
     connect,
@@ -39,6 +42,7 @@ def register(commands: Commands) -> None:
     diagnose = add_command(commands, "diagnose", _diagnose, "diagnose lesions in one scan")
     diagnose.add_argument("scan", nargs="+", help=SCAN_HELP)
     add_lesion_arguments(diagnose, with_files=True)
+    add_mark_argument(diagnose)
     _add_result_arguments(diagnose)
     diagnose.add_argument("--server", metavar="URL", help=_IN_PROCESS)
 
@@ -47,6 +51,7 @@ def register(commands: Commands) -> None:
     batch.add_argument(
         "-o", "--output", type=Path, required=True, help=".csv, or .parquet with embeddings"
     )
+    add_overwrite_argument(batch)
     batch.add_argument("--similar", type=int, default=5, metavar="COUNT")
     batch.add_argument("--server", metavar="URL", help=_IN_PROCESS)
 
@@ -58,6 +63,7 @@ def register(commands: Commands) -> None:
     fetch.add_argument("--study-uid", required=True)
     add_lesion_arguments(fetch, with_files=False)
     fetch.add_argument("--annotation-uid", help="a SEG, RTSTRUCT or SR in the same study")
+    add_mark_argument(fetch)
     fetch.add_argument("--store-report", action="store_true", help="send the report back")
     _add_result_arguments(fetch)
 
@@ -74,6 +80,7 @@ def _add_result_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--report", type=Path, metavar="FOLDER", help="save the DICOM report and key image"
     )
+    add_overwrite_argument(parser)
 
 
 def _options(args: Namespace) -> dict[str, Any]:
@@ -93,32 +100,40 @@ def _open_examiner(args: Namespace) -> Iterator["Examiner"]:
             yield client.examiner
 
 
-def _show(diagnosis: "Diagnosis", args: Namespace) -> None:
+def _show(diagnosis: "Diagnosis", args: Namespace, sources: Sequence[str] = ()) -> None:
+    """Save the files that were asked for, unless one of them may not be, and print the result."""
+    from mvcnet.scan.opening import files_to_upload
     from mvcnet_client import rendering
 
-    if args.preview:
-        rendering.write_previews(diagnosis, args.preview)
-    if args.report:
-        rendering.write_reports(diagnosis, args.report)
+    files = rendering.preview_files(diagnosis, args.preview) if args.preview else {}
+    files |= rendering.report_files(diagnosis, args.report) if args.report else {}
+    read = files_to_upload(sources) if any(map(Path.exists, files)) else []
+    inputs = [Path(file.path) for file in read if file.path]
+    outputs = [Output(path, "diagnose", args.overwrite, inputs) for path in files]
+    for output in outputs:
+        output.check()
+    for output in outputs:
+        output.write_bytes(files[output.path])
     print(diagnosis.model_dump_json() if args.json else rendering.as_text(diagnosis))
 
 
 def _diagnose(args: Namespace) -> None:
     from mvcnet.marks import read_marks
     from mvcnet.pipeline import diagnose
-    from mvcnet.schema import Options
+    from mvcnet.schema import MarkChoice, Options
 
+    MarkChoice(mark_names=args.mark_names).check_marks_given(bool(args.annotations))
     lesions = lesions_given(args, args.annotations)
-    targets = lesions or read_marks(args.annotations, args.diameter_mm)
+    targets = lesions or read_marks(args.annotations, args.diameter_mm, names=args.mark_names)
     options = Options(**_options(args))
     with _open_examiner(args) as examiner:
         outcome = diagnose(examiner, args.scan, targets, options, args.series_uid)
-    _show(outcome.as_reply(), args)
+    _show(outcome.as_reply(), args, [*args.scan, *(args.annotations or [])])
 
 
 def _diagnose_in_pacs(args: Namespace) -> None:
     names = "study_uid", "series_uid", "annotation_uid", "diameter_mm", "store_report"
-    request = given(args, *names) | _options(args)
+    request = given(args, *names, "mark_names") | _options(args)
     lesions = lesions_given(args, args.annotation_uid)
     with connect(args) as client:
         _show(client.diagnose_in_pacs(args.name, lesions=lesions, **request), args)
@@ -127,8 +142,13 @@ def _diagnose_in_pacs(args: Namespace) -> None:
 def _batch(args: Namespace) -> int:
     from mvcnet_client.commands.batch import run_batch
 
+    output = Output(args.output, "batch", args.overwrite, [args.table])
     with _open_examiner(args) as examiner:
-        failed = run_batch(examiner, args.table, args.scans, args.output, args.similar)
-    note = f" {failed} rows failed; see the error column." if failed else ""
-    print(f"Wrote {args.output}.{note}", file=sys.stderr)
-    return 1 if failed else 0
+        tally = run_batch(examiner, args.table, args.scans, output, args.similar, args.server)
+    notes = [f"Wrote {printable(str(args.output))}."]
+    if tally.reused:
+        notes.append(f"{tally.reused} of {tally.rows} rows were reused from an interrupted run.")
+    if tally.failed:
+        notes.append(f"{tally.failed} rows failed; see the error column.")
+    print(*notes, file=sys.stderr)
+    return 1 if tally.failed else 0

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
 RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
+_VOXELS_AT_ONCE = 2**25  # 128 MiB. Fewer would mean more passes over a compressed volume
 
 
 def patient_center(lesion: Lesion) -> LpsArray | None:
@@ -40,6 +41,18 @@ class CutLesion(NamedTuple):
 
     placement: Placement
     region: Region
+
+
+CutsByIndex = dict[int, CutLesion | MvcnetError]
+
+
+class _Plan(NamedTuple):
+    placement: Placement
+    box: Box
+
+    @property
+    def voxel_count(self) -> int:
+        return math.prod(self.box.shape)
 
 
 class Scan(ABC):
@@ -82,22 +95,63 @@ class Scan(ABC):
     ) -> tuple[list[Placement], list[Region]]:
         """Place each lesion, and read the cube whose side `side_mm` gives for its diameter."""
         self.policy.limits.check_lesions(len(lesions))
-        placements, boxes = [], []
+        plans = []
         for number, lesion in enumerate(lesions, 1):
             name = lesion.id or str(number)
             try:
-                placement = self.place(lesion, name)
-                center = np.array(placement.center_lps_mm)
-                box, _ = self.grid.cube_box(center, side_mm(lesion.diameter_mm))
-                self.check(box)
+                plans.append(self._plan(lesion, name, side_mm))
             except MvcnetError as error:
                 if len(lesions) == 1:
                     raise
                 raise refusal(error.code, f"Lesion {name!r}: {error.detail}") from error
-            placements.append(placement)
-            boxes.append(box)
-        self.policy.limits.check_regions(sum(math.prod(box.shape) for box in boxes))
-        regions = [
+        return [plan.placement for plan in plans], self._regions(plans)
+
+    def cut_each(self, lesions: Mapping[int, Lesion], side_mm: CubeSide) -> Iterator[CutsByIndex]:
+        """Cut any number of lesions, in groups that fit in memory, and go on past refusals.
+
+        A group's lesions lie at similar depths, so that few slices are read for two groups.
+        """
+        plans = {}
+        for index, lesion in lesions.items():
+            try:
+                plans[index] = self._plan(lesion, lesion.id or str(index + 1), side_mm)
+            except MvcnetError as error:
+                yield {index: error}
+        most = min(_VOXELS_AT_ONCE, self.policy.limits.max_region_voxels)
+        group: list[int] = []
+        voxel_count = 0
+        for index in sorted(plans, key=lambda index: plans[index].box.slices.start):
+            if group and voxel_count + plans[index].voxel_count > most:
+                yield self._read_group(group, plans)
+                group, voxel_count = [], 0
+            group.append(index)
+            voxel_count += plans[index].voxel_count
+        if group:
+            yield self._read_group(group, plans)
+
+    def _read_group(self, group: Sequence[int], plans: Mapping[int, _Plan]) -> CutsByIndex:
+        try:
+            regions = self._regions([plans[index] for index in group])
+        except MvcnetError as error:
+            # A volume is sound or not as a whole; a damaged image harms only the lesions near it.
+            if len(group) == 1 or self.series_uid is None:
+                return dict.fromkeys(group, refusal(error.code, error.detail))
+        else:
+            pairs = zip(group, regions, strict=True)
+            return {index: CutLesion(plans[index].placement, region) for index, region in pairs}
+        half = len(group) // 2
+        return self._read_group(group[:half], plans) | self._read_group(group[half:], plans)
+
+    def _plan(self, lesion: Lesion, name: str, side_mm: CubeSide) -> _Plan:
+        placement = self.place(lesion, name)
+        box, _ = self.grid.cube_box(np.array(placement.center_lps_mm), side_mm(lesion.diameter_mm))
+        self.check(box)
+        return _Plan(placement, box)
+
+    def _regions(self, plans: Sequence[_Plan]) -> list[Region]:
+        self.policy.limits.check_regions(sum(plan.voxel_count for plan in plans))
+        crops = self.read([plan.box for plan in plans])
+        return [
             Region(
                 voxels,
                 self.grid.crop(box),
@@ -106,21 +160,8 @@ class Scan(ABC):
                 np.array(placement.center_lps_mm),
                 placement.diameter_mm,
             )
-            for placement, box, voxels in zip(placements, boxes, self.read(boxes), strict=True)
+            for (placement, box), voxels in zip(plans, crops, strict=True)
         ]
-        return placements, regions
-
-    def cut_each(
-        self, lesions: Sequence[Lesion], side_mm: CubeSide
-    ) -> list[CutLesion | MvcnetError]:
-        """As `cut`, but a lesion that is refused does not stop the others."""
-        try:
-            return list(map(CutLesion, *self.cut(lesions, side_mm)))
-        except MvcnetError as error:
-            if len(lesions) == 1:
-                return [error]
-        half = len(lesions) // 2
-        return self.cut_each(lesions[:half], side_mm) + self.cut_each(lesions[half:], side_mm)
 
     def place(self, lesion: Lesion, name: str) -> Placement:
         """Find a lesion's centre in each frame that the scan has, or refuse one outside."""

@@ -24,6 +24,16 @@ class Placement(BaseModel):
     instance_number: int | None = None
     sop_instance_uid: str | None = None
     frame_number: int | None = None
+    mark_volume_mm3: float | None = Field(
+        default=None, description="The volume of its mark, where that is a segment or an outline"
+    )
+
+
+class PassedOver(BaseModel):
+    """A mark that gave no lesion, and why."""
+
+    name: str
+    reason: str
 
 
 class Abstention(BaseModel):
@@ -132,4 +142,5 @@ class Diagnosis(BaseModel):
     model: ModelIdentity
     scan: ScanFacts
     lesions: list[LesionResult]
+    passed_over: list[PassedOver] = []
     reports: list[DicomFile] = []

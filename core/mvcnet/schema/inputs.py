@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from mvcnet.errors import Code, explain, refusal
 from mvcnet.geometry import MAX_DIAMETER_MM
@@ -62,6 +62,24 @@ class Lesion(Input):
                 "center_pixel needs instance_number or sop_instance_uid; no other centre takes them"
             )
         return self
+
+
+class MarkChoice(Input):
+    """Which of the annotations' marks are the lesions."""
+
+    mark_names: tuple[Annotated[Text, Field(pattern=r"\S")], ...] = Field(
+        default=(), max_length=64, description="Only the marks of these names, one a field"
+    )
+
+    @field_validator("mark_names", mode="before")
+    @classmethod
+    def _listed(cls, names: object) -> object:
+        return [names] if isinstance(names, str) else names
+
+    def check_marks_given(self, has_marks: bool) -> None:
+        """Refuse names that have no marks to pick from, since they would be ignored."""
+        if self.mark_names and not has_marks:
+            raise refusal(Code.INVALID_REQUEST, "mark_names picks among annotations. Give some.")
 
 
 class Options(Input):

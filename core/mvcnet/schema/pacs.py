@@ -4,10 +4,10 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from mvcnet.schema.inputs import Diameter, Lesion, Options, Uid
+from mvcnet.schema.inputs import Diameter, Lesion, MarkChoice, Options, Uid
 
 
-class PacsRequest(Options):
+class PacsRequest(MarkChoice, Options):
     """A series in a PACS, with `lesions` or with the UID of a mark that is stored there."""
 
     study_uid: Uid
@@ -21,4 +21,5 @@ class PacsRequest(Options):
     def _check_lesions(self) -> Self:
         if bool(self.lesions) == bool(self.annotation_uid):
             raise ValueError("Give either lesions or annotation_uid")
+        self.check_marks_given(self.annotation_uid is not None)
         return self

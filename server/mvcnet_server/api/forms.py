@@ -15,9 +15,9 @@ from mvcnet_server.uploads.submission import Extras, ScanChoice, Submission
 _LIST_FIELDS = (*CENTER_FIELDS, "include")
 _JSON_FIELDS = ("lesions", "metadata")
 _FILE_DESCRIPTIONS = {
-    "files": "DICOM files, zips of them, or one NIfTI, MetaImage or NRRD volume. Fastest last",
+    "files": "DICOM files, archives of them, or one NIfTI, MetaImage or NRRD volume. Fastest last",
     "regions": "Instead of files: one Region a lesion, as the SDK sends them",
-    "annotations": "Instead of a centre: SEG, RTSTRUCT, SR, Slicer markups or CSV",
+    "annotations": "Instead of a centre: SEG, RTSTRUCT, SR, masks, Slicer markups or a table",
 }
 
 
@@ -45,6 +45,7 @@ def parse_form(upload: Upload, extras: type[Extras], limits: Limits) -> Submissi
             Code.INVALID_LESION,
             f"Give a point as one of {', '.join(CENTER_FIELDS)}; or lesions; or annotations.",
         )
+    choice.check_marks_given(bool(annotations))
     limits.check_lesions(len(regions))
     own_fields = extras(**_values(upload.fields, extras.model_fields))
     return Submission(choice, lesions, files, regions, annotations, own_fields)
@@ -76,6 +77,8 @@ def _values(fields: Fields, names: Collection[str]) -> dict[str, Any]:
 
 
 def _value(name: str, texts: list[str]) -> Any:
+    if name == "mark_names":  # a name may hold a comma
+        return texts
     if len(texts) > 1 and name != "include":
         raise refusal(Code.INVALID_REQUEST, f"{name} is given {len(texts)} times. Give it once.")
     if name in _LIST_FIELDS:

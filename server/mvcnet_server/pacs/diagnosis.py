@@ -48,5 +48,5 @@ def _targets(service: Service, pacs: DicomWeb, request: PacsRequest) -> Targets:
     marks = read_marks(first, request.diameter_mm, service.policy)
     missing = sorted(marks.missing_segmentations)
     if missing:
-        return read_marks([first, *map(fetch, missing)], request.diameter_mm, service.policy)
-    return marks
+        marks = read_marks([first, *map(fetch, missing)], request.diameter_mm, service.policy)
+    return marks.picked(request.mark_names)

@@ -13,7 +13,8 @@ import pydicom
 from pydicom import Dataset
 
 from mvcnet.errors import Code, MvcnetError, refusal
-from mvcnet.marks import Marks, read_marks
+from mvcnet.marks import Mark, Marks, read_marks
+from mvcnet.marks.mark import EMPTY
 from mvcnet.marks.structured_report import evidence_series
 from mvcnet.pipeline import diagnose
 from mvcnet.printing import aligned
@@ -112,30 +113,41 @@ class _Node:
                 if _read(path.read_bytes()).SOPInstanceUID in missing
             ]
             marks = read_marks([*files, *fetched], self._config.diameter_mm)
-        wanted = [
-            m
-            for m in marks.marks
-            if self._config.is_triggered_by(m) and not self.jobs.is_reported(m.segment)
-        ]
-        return replace(marks, marks=wanted)
+        wanted = [mark for mark in marks.marks if self._wants(mark)]
+        if any(mark.lacks_its_segment for mark in wanted):  # it may be in the PACS at the next try
+            raise refusal(Code.INVALID_MARK, "The SEG that the report refers to was not found.")
+        # A site that names its own triggers means those marks, even an organ or a margin.
+        return replace(marks, marks=wanted, are_picked="triggers" in self._config.model_fields_set)
+
+    def _wants(self, mark: Mark) -> bool:
+        is_new = not self.jobs.is_reported(mark.segment)
+        return self._config.is_triggered_by(mark) and mark.fault != EMPTY and is_new
 
     def _report(self, job: Job, marks: Marks, folder: Path) -> None:
-        """One report for each series that is marked."""
+        """One report for each series that is marked. One that fails does not stop the others."""
         by_series = defaultdict(list)
         for mark in marks.marks:
             by_series[Marks([mark]).series_uid].append(mark)
-        for number, (series_uid, of_series) in enumerate(by_series.items()):
-            if series_uid is None:
-                raise refusal(
-                    Code.INVALID_MARK, "A mark does not name the one series that it was made on."
-                )
-            scan = folder / str(number)
-            self.dimse.retrieve(_header(job).StudyInstanceUID, series_uid, scan)
-            options = Options(similar=0, include=("report",))
-            outcome = diagnose(
-                self._client.examiner, scan, replace(marks, marks=of_series), options
+        failures = []
+        for number, of_series in enumerate(by_series.values()):
+            try:
+                self._report_series(job, replace(marks, marks=of_series), folder / str(number))
+            except MvcnetError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _report_series(self, job: Job, marks: Marks, scan: Path) -> None:
+        if marks.series_uid is None:
+            raise refusal(
+                Code.INVALID_MARK, "A mark does not name the one series that it was made on."
             )
-            self.dimse.send([report.dataset for report in outcome.reports])
+        self.dimse.retrieve(_header(job).StudyInstanceUID, marks.series_uid, scan)
+        options = Options(similar=0, include=("report",))
+        outcome = diagnose(self._client.examiner, scan, marks, options)
+        self.dimse.send([report.dataset for report in outcome.reports])
+        if outcome.diagnosis.passed_over:
+            log("marks passed over", count=len(outcome.diagnosis.passed_over))
 
 
 def _read(data: bytes) -> Dataset:

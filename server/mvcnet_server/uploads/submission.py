@@ -6,12 +6,12 @@ from typing import Generic, TypeVar
 from pydantic import Field
 
 from mvcnet.scan import ScanFile
-from mvcnet.schema import Diameter, Input, Lesion, Text
+from mvcnet.schema import Diameter, Input, Lesion, MarkChoice, Text
 
 Extras = TypeVar("Extras", bound=Input)
 
 
-class ScanChoice(Input):
+class ScanChoice(MarkChoice):
     """The fields that go with the scan as a whole."""
 
     series_uid: Text | None = Field(default=None, description="Which series, of several")
