@@ -71,8 +71,14 @@ def examine_each(
                 yield index, answer
     if larger:  # the manifest is read only now, since the cause may be a new model
         for cuts in scan.cut_each(larger, examiner.manifest.widest_side_mm):
-            for index, cut in cuts.items():
-                yield from _answers(ask, {index: cut})
+            for index in list(cuts):  # emptied, to make room for the next group
+                yield from _answers(ask, {index: cuts.pop(index)})
+
+
+def check_same_model(model: ModelIdentity, fingerprint: str) -> None:
+    """Refuse to put two models' answers under one model's name."""
+    if model.fingerprint != fingerprint:
+        raise refusal(Code.ENGINE_UNAVAILABLE, "The gateway changed its model. Run this again.")
 
 
 def _answers(

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.examining import Examiner as Examiner
 from mvcnet.examining import Findings as Findings
-from mvcnet.examining import examine_each
+from mvcnet.examining import check_same_model, examine_each
 from mvcnet.geometry import CubeSide, Region, as_point
 from mvcnet.marks import MarkedLesions, Marks, row_lesion
 from mvcnet.scan import Policy, Scan, ScanSource, open_scan
@@ -108,16 +108,19 @@ def _examine_all(
     examiner: Examiner, scan: Scan, cut: Cut, options: Options
 ) -> tuple[Cut, Findings]:
     """One refused lesion refuses all. Only a report needs the wider Regions kept."""
-    regions, findings = list(cut.regions), {}
+    regions, findings, models = list(cut.regions), {}, []
     cuts: CutsByIndex = dict(enumerate(map(CutLesion, cut.placements, regions)))
     for index, examined in examine_each(examiner, scan, [cuts], lambda _: options):
         if isinstance(examined, MvcnetError):
             raise examined
-        findings[index], model = examined.finding, examined.model
+        findings[index] = examined.finding
+        models.append(examined.model)
+        check_same_model(examined.model, models[0].fingerprint)
         if "report" in options.include:
             regions[index] = examined.cut.region
             scan.policy.limits.check_regions(sum(region.voxels_hu.size for region in regions))
-    return replace(cut, regions=regions), Findings(model, [findings[n] for n in sorted(findings)])
+    in_order = [findings[index] for index in sorted(findings)]
+    return replace(cut, regions=regions), Findings(models[0], in_order)
 
 
 def diagnose_regions(examiner: Examiner, regions: Sequence[Region], options: Options) -> Diagnosis:

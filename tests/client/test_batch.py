@@ -20,7 +20,7 @@ from mvcnet_client import Client, Lesion
 from mvcnet_client.commands import batch
 from mvcnet_server.demo.process import running_gateway
 from tests.support import phantoms
-from tests.support.checks import NODULES, assert_same_numbers
+from tests.support.checks import NODULES, assert_same_numbers, refused
 from tests.support.services import wait_until
 
 HEADER = "scan,x_mm,y_mm,z_mm,diameter_mm\n"
@@ -180,3 +180,21 @@ def test_only_the_lesions_that_need_it_get_the_widest_cube_and_in_one_pass(
     lesions = [Lesion(center_lps_mm=point) for point in points]
     for index, expected in enumerate(client.diagnose(scan, lesions).lesions):
         assert_same_numbers(results[index], expected)
+
+
+def test_two_models_answers_are_never_given_as_ones(client, lidc, tmp_path):
+    manifest, examine = client.model(), client.examiner.examine
+
+    def changed_for_the_widest(regions, options):
+        findings = examine(regions, options)
+        if regions[0].covers(manifest.widest_side_mm(None)):
+            findings.model.fingerprint = "another"
+        return findings
+
+    client.examiner.examine = changed_for_the_widest
+    with refused("engine_unavailable", "changed its model"):
+        client.diagnose(lidc / "ct", [NODULES[3], Lesion(center_lps_mm=(77, 80, -188))])
+    (tmp_path / "t.csv").write_text(f"{HEADER}{lidc / 'ct'},77,80,-188,\n")
+    rows = read_lesion_table(tmp_path / "t.csv")
+    with refused("engine_unavailable", "changed its model"):
+        list(diagnose_rows(client.examiner, manifest, rows, tmp_path, 0))

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from mvcnet.errors import Code, MvcnetError, refusal
-from mvcnet.examining import Examiner, examine_each
+from mvcnet.errors import MvcnetError
+from mvcnet.examining import Examiner, check_same_model, examine_each
 from mvcnet.geometry import Region
 from mvcnet.model import Manifest
 from mvcnet.pipeline import OpenScan, open_rows
@@ -40,12 +40,9 @@ def diagnose_rows(
         for index, answer in examine_each(examiner, opened.scan, requests, options_of, identified):
             if isinstance(answer, MvcnetError):
                 yield index, answer
-            elif answer.model.fingerprint == manifest.fingerprint:
-                yield index, LesionResult.of(answer.cut.placement, answer.finding)
             else:
-                raise refusal(
-                    Code.ENGINE_UNAVAILABLE, "The gateway changed its model. Run this again."
-                )
+                check_same_model(answer.model, manifest.fingerprint)
+                yield index, LesionResult.of(answer.cut.placement, answer.finding)
 
 
 def _requests(groups: Iterable[CutsByIndex], rows: Sequence[Row]) -> Iterator[CutsByIndex]:
