@@ -3,7 +3,6 @@
 import os
 import random
 import resource
-import secrets
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,6 @@ from itertools import count
 import httpx
 import numpy as np
 import psutil
-import psycopg
 import pytest
 import SimpleITK as sitk
 from alembic.autogenerate import compare_metadata
@@ -53,23 +51,6 @@ def site_ids(client, **options):
         s.id
         for s in client.diagnose(QUERY, LESION, similar_source="site", **options).lesions[0].similar
     ]
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with services.postgres() as server:
-        yield server
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def storage(request, tmp_path):
-    """The settings of an empty library."""
-    if request.param == "sqlite":
-        return {"data_dir": tmp_path / "data"}
-    url, name = request.getfixturevalue("postgres").url, f"test_{secrets.token_hex(4)}"
-    with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return {"data_dir": tmp_path / "data", "database_url": f"{url}/{name}"}
 
 
 def test_add_list_search_relabel_and_erase(storage, tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
+from pydantic_core import from_json
 
 from mvcnet.geometry import LpsPoint
 from mvcnet.schema.inputs import Input, Source, Text
@@ -19,7 +20,8 @@ def _trimmed(value: Any) -> Any:
 
 
 def _parsed(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, str) else value
+    """A form gives its lists as text. This parser refuses deep nesting with a ValueError."""
+    return from_json(value) if isinstance(value, str) else value
 
 
 TrimmedText = Annotated[Text | None, BeforeValidator(_trimmed)]

@@ -31,7 +31,7 @@ _MOST_OFFSET_HU = 25
 _LEAST_AGREEMENT = 0.78
 _EXACT_HU, _LEAST_TEXTURE = 2, 0.8
 _MOST_VOLUME_RATIO = 2.0
-_SAME_CLICK_MM = 2.0
+_SAME_CLICK_MM, _SAME_SIZE_MM = 2.0, 0.1
 
 
 def library_id(region: Region) -> str:
@@ -163,6 +163,8 @@ def find_twin(region: Region, own: Identity, others: Sequence[Identity]) -> int 
 def _is_moved_copy(region: Region, own: Identity, other: Identity) -> bool:
     """Whether it is the same lesion in a copy of the volume that was given another origin."""
     if other.scan_hash != own.scan_hash or marks_agree(own, other):
+        return False
+    if not own.size_mm or not other.size_mm or abs(own.size_mm - other.size_mm) > _SAME_SIZE_MM:
         return False
     center = other.center_lps_mm + own.middle_lps_mm - other.middle_lps_mm
     (probe,) = _probes_at(region, center[None])

@@ -30,6 +30,8 @@ _COLUMNS: dict[str, Any] = {
     "is_live": np.bool_,
 }
 _SPARE_CANDIDATES = 64
+ROUNDING_DISTANCE = 1e-3  # between two search vectors of the very same voxels
+_FEWEST_TO_JUDGE, _MOST_TO_JUDGE = 200, 2000
 
 
 def picture_address(lesion_id: str) -> str:
@@ -82,6 +84,8 @@ class SearchIndex:
         self._reference: Sequence[ReferenceLesion] = ()
         self._has_pictures = False
         self._greatest_key = 0
+        # A search vector that is nearer than this to a reference lesion's is of that lesion.
+        self.copy_distance = ROUNDING_DISTANCE
 
     @classmethod
     def with_reference(cls, repository: Path, device: Device) -> Self:
@@ -95,6 +99,9 @@ class SearchIndex:
         ]
         if entries:
             index.put(entries, reference.vectors)
+        if len(entries) >= _FEWEST_TO_JUDGE:
+            least = _least_distance(reference.vectors[:_MOST_TO_JUDGE])
+            index.copy_distance = max(ROUNDING_DISTANCE, 0.75 * least)
         return index
 
     def put(self, entries: Sequence[Entry], vectors: Array) -> None:
@@ -207,6 +214,12 @@ class SearchIndex:
             vector = self._index.reconstruct(int(row))
             found.append(Hit(int(key), int(self._columns["scan"][row]), vector, lesion))
         return found
+
+
+def _least_distance(vectors: Array) -> float:
+    """The distance between the two unit vectors that are most alike."""
+    cosine = np.triu(vectors @ vectors.T, 1).max()
+    return float(np.sqrt(max(0, 2 - 2 * cosine)))
 
 
 def _numbers(hashes: Iterable[bytes]) -> Array:
