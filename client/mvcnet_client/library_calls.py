@@ -1,5 +1,6 @@
 """The SDK's calls that keep a site's library."""
 
+import logging
 from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any
@@ -7,15 +8,18 @@ from typing import Any
 from mvcnet import pipeline
 from mvcnet.geometry import Region
 from mvcnet.marks import Marks, MarkSource
+from mvcnet.marks.labellings import table_labellings
+from mvcnet.printing import printable
 from mvcnet.scan import Policy, ScanSource
 from mvcnet.scan.opening import scan_files
-from mvcnet.schema import Labelling, Lesion, StoredLesion, StoredLesions
+from mvcnet.schema import Labelling, Lesion, MarkChoice, StoredLesion, StoredLesions
 from mvcnet.schema.library import Addition, Import, ImportedLesion, ImportedLesions, LesionFilter
 from mvcnet.tables import stored_side_mm
-from mvcnet.tables.labellings import table_labellings
 from mvcnet_client.call_arguments import api_path, listed, targets_of
 from mvcnet_client.form import Form, region_files
 from mvcnet_client.session import Session
+
+_LOG = logging.getLogger("mvcnet")
 
 
 class LibraryCalls:
@@ -29,6 +33,7 @@ class LibraryCalls:
         lesions: Lesion | Sequence[Lesion] = (),
         *,
         annotations: "MarkSource | None" = None,
+        mark_names: Sequence[str] = (),
         diameter_mm: float | None = None,
         series_uid: str | None = None,
         label: str | None = None,
@@ -45,12 +50,18 @@ class LibraryCalls:
         """
         fields: dict[str, Any] = {} if metadata is None else {"metadata": metadata}
         addition = Addition(label=label, patient_key=patient_key, lesion_id=lesion_id, **fields)
+        choice = MarkChoice(mark_names=mark_names)  # type: ignore[arg-type]  # takes any sequence
+        choice.check_marks_given(annotations is not None)
+        each = [Labelling(lesion_id=lesion.id) for lesion in listed(lesions)]
+        if not isinstance(annotations, Marks | None):
+            files = annotations = list(scan_files(annotations))
+            each = table_labellings(files, Policy(), choice.mark_names)
         targets = targets_of(lesions, annotations, diameter_mm)
+        if isinstance(targets, Marks):
+            targets = targets.picked(choice.mark_names)
         cut = pipeline.cut_lesions(scan, targets, stored_side_mm, series_uid)
-        if isinstance(annotations, Marks | None):
-            each = [Labelling(lesion_id=lesion.id) for lesion in listed(lesions)]
-        else:
-            each = table_labellings(scan_files(annotations), Policy())
+        for mark in cut.passed_over:
+            _LOG.warning("The mark %r is not added. %s", mark.name, printable(mark.reason))
         return self.add_regions(cut.regions, addition.with_each(each))
 
     def add_regions(self, regions: Sequence[Region], labelling: Labelling) -> list[StoredLesion]:

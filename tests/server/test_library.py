@@ -229,7 +229,8 @@ def test_erasing_on_sqlite_leaves_no_pixel_vector_or_label_in_any_file(tmp_path)
         client.add_lesions(QUERY, LESION)
         (lesion,) = client.add_lesions(SCAN, LESION, label="first label", patient_key="the patient")
         client.relabel_lesion(lesion.id, label="second label")
-        vector = np.float32(client.diagnose(SCAN, LESION).lesions[0].search_vector).tobytes()
+        (found,) = client.diagnose_regions([REGION], Options()).lesions
+        vector = np.float32(found.search_vector).tobytes()
         traces = [
             vector,
             b"second label",

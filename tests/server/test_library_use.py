@@ -1,6 +1,7 @@
 """The library as a user meets it: own ids, listing, import and export."""
 
 import csv
+import json
 
 import httpx
 import pytest
@@ -118,6 +119,9 @@ def test_an_import_refuses_rows_that_give_one_lesion_two_labels(site, library, t
 def test_a_table_as_annotations_and_a_lesions_id_are_kept_by_every_route(site, library, tmp_path):
     rows, scan = table(tmp_path, FIRST, SECOND), tmp_path / "a.mha"
     expected = [("N-1", "benign", "P1"), ("N-2", "malignant", "P1")]
+    library("add", scan, "--annotations", rows, "--mark", "n-2")
+    assert [fields[:3] for fields in said(site)] == expected[1:]
+    library("erase", site.list_lesions()[0].id)
     library("add", scan, "--annotations", rows)
     assert [fields[:3] for fields in said(site)] == expected
     library("erase", *(s.id for s in site.list_lesions()))
@@ -138,6 +142,21 @@ def test_a_table_as_annotations_and_a_lesions_id_are_kept_by_every_route(site, l
             "/v1/lesions",
         )
         assert_problem(reply, 422, "invalid_request")
+
+
+def test_a_mark_that_gives_no_lesion_is_named(site, tmp_path, caplog):
+    markups = [
+        {
+            "type": kind,
+            "name": kind,
+            "coordinateSystem": "LPS",
+            "controlPoints": [{"position": list(CENTER)}] * count,
+        }
+        for kind, count in (("Fiducial", 1), ("Angle", 3))
+    ]
+    (path := tmp_path / "points.mrk.json").write_text(json.dumps({"markups": markups}))
+    assert len(site.add_lesions(tmp_path / "a.mha", annotations=path)) == 1
+    assert "The mark 'Angle' is not added." in caplog.text
 
 
 def test_labels_are_trimmed_and_the_example_in_the_docs_changes_nothing(site):

@@ -8,6 +8,7 @@ from mvcnet.cli import Commands, add_overwrite_argument, command_group
 from mvcnet_client.commands.arguments import (
     SCAN_HELP,
     add_lesion_arguments,
+    add_mark_argument,
     add_remote_command,
     add_table_arguments,
     connect,
@@ -25,6 +26,7 @@ def register(commands: Commands) -> None:
     add = add_remote_command(library, "add", _add, "add lesions of one scan")
     add.add_argument("scan", nargs="+", help=SCAN_HELP)
     add_lesion_arguments(add, with_files=True)
+    add_mark_argument(add)
     add.add_argument("--label")
     add.add_argument("--patient-key", help="a pseudonym")
     add.add_argument("--lesion-id", help="your own id for it")
@@ -53,7 +55,7 @@ def register(commands: Commands) -> None:
 
 
 def _add(args: Namespace) -> None:
-    fields = given(args, "annotations", "diameter_mm", "series_uid", *_LABELLING)
+    fields = given(args, "annotations", "mark_names", "diameter_mm", "series_uid", *_LABELLING)
     with connect(args) as client:
         for lesion in client.add_lesions(
             args.scan, lesions_given(args, args.annotations), **fields

@@ -20,7 +20,6 @@ from mvcnet.tables import (
     Row,
     read_lesion_table,
     stored_side_mm,
-    with_table_series,
     write_cube,
     write_table,
 )
@@ -67,7 +66,7 @@ class TableImport:
                         if isinstance(cut, MvcnetError):
                             raise cut
                         self._labellings[index] = labelling_of(self._rows[index])
-                        regions[index] = with_table_series(cut.region, self._rows[index])
+                        regions[index] = cut.region
                     except MvcnetError as error:
                         self._note(index, "failed", error)
                 # Marks of one lesion travel together, so that the gateway sees if they conflict.

@@ -3,15 +3,14 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from mvcnet.errors import MvcnetError
-from mvcnet.scan import Policy, ScanFile
 from mvcnet.schema import Labelling, StoredLesion
 from mvcnet.tables.columns import Columns
-from mvcnet.tables.lesion_table import ALIASES, PLACE_COLUMNS, parse_lesion_table
+from mvcnet.tables.lesion_table import ALIASES, PLACE_COLUMNS
 from mvcnet.tables.row import Row
 from mvcnet.tables.writing import unguarded
 
@@ -28,7 +27,6 @@ _RESERVED = {
 }
 # One of these alone is no centre, but a column of the user's.
 _INDEX_COLUMNS = ({"column", "row"}, {"i", "j", "k"})
-_MAX_TABLE_BYTES = 1 << 24
 
 
 def labelling_of(row: Row) -> Labelling:
@@ -73,21 +71,6 @@ def _has_library_id_only(row: Row) -> bool:
     if "library_id" in row.headers:
         return lesion_id == row.cells.get("library_id")
     return "scan_hash" in row.cells and bool(re.fullmatch("[0-9a-f]{24}", lesion_id))
-
-
-def table_labellings(annotations: Iterable[ScanFile], policy: Policy) -> list[Labelling]:
-    """Read what the lesion tables among annotation files say, a row at a time."""
-    jobs = [(file.read(), file.name) for file in annotations if file.size <= _MAX_TABLE_BYTES]
-    tables = policy.run_native(_rows_if_table, jobs) if jobs else []
-    labellings = [labelling_of(row) for rows in tables for row in rows]
-    return labellings if any(labelling.given for labelling in labellings) else []
-
-
-def _rows_if_table(data: bytes, name: str) -> list[Row]:
-    try:
-        return parse_lesion_table(data, name)
-    except MvcnetError:  # another kind of annotation, or a fault that the reader of marks names
-        return []
 
 
 def own_columns(lesions: Sequence[StoredLesion]) -> list[str]:

@@ -9,11 +9,11 @@ from pydantic import ConfigDict, Field
 
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Region
+from mvcnet.marks.labellings import table_labellings
 from mvcnet.reports.preview import lesion_picture, png
 from mvcnet.schema import Labelling, Lesion, StoredLesion, StoredLesions, Text
 from mvcnet.schema.library import Addition, Import, ImportedLesion, ImportedLesions, LesionFilter
 from mvcnet.tables import stored_side_mm
-from mvcnet.tables.labellings import table_labellings
 from mvcnet_server.api.forms import describe_form
 from mvcnet_server.api.routes.context import json_reply, lesion_form, non_json_reply, service_of
 from mvcnet_server.service import Service
@@ -47,7 +47,8 @@ async def add_lesions(request: Request) -> Response:
 
 def _add(service: Service, form: Submission[Addition]) -> list[StoredLesion]:
     each = [Labelling(lesion_id=lesion.id) for lesion in form.lesions]
-    addition = form.extras.with_each(each or table_labellings(form.annotations, service.policy))
+    each = each or table_labellings(form.annotations, service.policy, form.choice.mark_names)
+    addition = form.extras.with_each(each)
     return service.add_lesions(cast(Submission[Labelling], replace(form, extras=addition)))
 
 
