@@ -1,12 +1,14 @@
 """LIDC is checked on its real files. The other sets' tables are written here, over phantoms."""
 
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 
 from mvcnet.pipeline import cut_lesions
 from mvcnet.tables import lesion_of, read_lesion_table, stored_side_mm
 from mvcnet_training.data.datasets import listed
+from mvcnet_training.data.examples import load_examples
 from tests.support import phantoms
 from tests.support.checks import NODULES
 from tests.support.phantoms import CENTER, SPEC, ramp, view_points, views_of
@@ -36,6 +38,22 @@ def test_lidc_as_tcia_ships_it(cli, lidc, tmp_path):
             views_of(lidc / "ct", lesion_of(row)),
             atol=0.5,
         )
+
+
+def test_lidcs_masks_have_the_volumes_that_others_derived_from_the_same_outlines(
+    cli, lidc, tmp_path
+):
+    cli("dataset", "lidc", lidc, "-o", tmp_path)
+    examples = load_examples(tmp_path / "lesions.csv", lambda _: 60, with_masks=True)
+    for number in (2, 3, 4):
+        volumes = []
+        for path in (lidc / "seg").iterdir():
+            seg = pydicom.dcmread(path)
+            if seg.SegmentSequence[0].SegmentLabel.startswith(f"Nodule {number} "):
+                volumes.append(seg.pixel_array.sum())
+        center = NODULES[number].center_lps_mm
+        (found,) = [e for e in examples if np.linalg.norm(e.region.center_lps_mm - center) < 1]
+        assert len(volumes) == 4 and found.mask.sum() == pytest.approx(np.mean(volumes), rel=0.03)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.geometry import Array, Grid, Region
 from mvcnet.pipeline import LesionInScan, cut_many
 from mvcnet.saving import Output
 from mvcnet.tables import TABLE_FILE, stored_side_mm, write_cube, write_table
@@ -72,6 +73,10 @@ def _cut_into(
             rows.append(
                 row | write_cube(cut.region, folder, f"{len(rows) + 1:06d}") | dict(entry.columns)
             )
+            if entry.mask:
+                rows[-1]["mask"] = _write_mask(
+                    *entry.mask, cut.region, folder, f"{len(rows):06d}-mask"
+                )
             if len(inspected) < MOST_INSPECTED:
                 inspected.append(Example(name, entry.patient, cut.region.crop(50)))
     if not rows:
@@ -81,3 +86,8 @@ def _cut_into(
         cube.rename(folder / cube.name)
     (folder / "cubes").rmdir()
     return rows, skipped, inspected
+
+
+def _write_mask(grid: Grid, shares: Array, lesion: Region, folder: Path, name: str) -> object:
+    """Write shares as whole numbers up to 255, and return the cell that names the file."""
+    return write_cube(replace(lesion, voxels_hu=255 * shares, grid=grid), folder, name)["scan"]

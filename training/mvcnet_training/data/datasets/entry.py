@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mvcnet.geometry import Array, Grid
 from mvcnet.schema import Lesion
 
 _BENIGN_UP_TO, _MALIGNANT_FROM = 2.5, 3.5
@@ -18,6 +19,7 @@ class Entry:
     series_uid: str | None
     lesion: Lesion
     columns: Mapping[str, object] = field(default_factory=dict)
+    mask: tuple[Grid, Array] | None = None  # the share of each voxel that is inside
 
 
 def rated(malignancy_mean: float) -> dict[str, object]:

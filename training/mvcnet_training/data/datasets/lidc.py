@@ -13,7 +13,7 @@ import pydicom
 from matplotlib.path import Path as Polygon
 
 from mvcnet.errors import Code, MvcnetError, refusal
-from mvcnet.geometry import Array, Grid, as_point, longest_chord
+from mvcnet.geometry import Array, Box, Grid, as_point, longest_chord
 from mvcnet.scan import open_scan
 from mvcnet.schema import Lesion
 from mvcnet_training.data.datasets.entry import Entry, rated
@@ -31,6 +31,7 @@ class _Outline:
     center_lps_mm: Array
     diameter_mm: float
     ratings: dict[str, float]
+    voxels: set[tuple[int, int, int]]  # slice, row and column
 
 
 def lidc(annotations: Path, scans: Path) -> Iterator[Entry]:
@@ -60,7 +61,14 @@ def lidc(annotations: Path, scans: Path) -> Iterator[Entry]:
             continue
         for group in _nodules(outlines):
             if len(group) >= _LEAST_READERS:
-                yield Entry(patient, folder, uid, _consensus(group), _columns(uid, group))
+                yield Entry(
+                    patient,
+                    folder,
+                    uid,
+                    _consensus(group),
+                    _columns(uid, group),
+                    _mean_mask(group, grid),
+                )
 
 
 def _series_folders(root: Path) -> dict[str, tuple[Path, str]]:
@@ -84,6 +92,7 @@ def _outlines(path: Path, grid: Grid) -> Iterator[_Outline]:
             if not found["malignancy"]:  # under 3 mm: a point, and no ratings
                 continue
             moments, areas, diameter_mm = np.zeros(3), 0, 0.0
+            included, excluded = set[tuple[int, int, int]](), set[tuple[int, int, int]]()
             for roi in nodule.iterfind("{*}roi"):
                 depth = float(roi.findtext("{*}imageZposition", ""))
                 index = int(np.abs(grid.positions_lps_mm[:, 2] - depth).argmin())
@@ -93,11 +102,15 @@ def _outlines(path: Path, grid: Grid) -> Iterator[_Outline]:
                 sign = -1 if roi.findtext("{*}inclusion", "").strip().upper() == "FALSE" else 1
                 inside = _enclosed(edge)
                 moments += sign * len(inside) * grid.pixel_to_lps(index, *inside.mean(axis=0))
+                # By LIDC's rule, the pixels that a reader drew are outside the nodule.
+                drawn, within = ({(index, int(r), int(c)) for c, r in p} for p in (edge, inside))
+                included |= within - drawn if sign > 0 else set()
+                excluded |= drawn | within if sign < 0 else set()
                 areas += sign * len(inside)
                 diameter_mm = max(diameter_mm, longest_chord(edge @ grid.pixel_steps_lps_mm))
             if areas > 0:
                 ratings = {name: float(text) for name, text in found.items() if text}
-                yield _Outline(reader, moments / areas, diameter_mm, ratings)
+                yield _Outline(reader, moments / areas, diameter_mm, ratings, included - excluded)
 
 
 def _enclosed(edge: Array) -> Array:
@@ -135,6 +148,18 @@ def _consensus(group: Sequence[_Outline]) -> Lesion:
         center_lps_mm=as_point(np.mean([outline.center_lps_mm for outline in group], axis=0)),
         diameter_mm=round(float(np.mean([outline.diameter_mm for outline in group])), 2),
     )
+
+
+def _mean_mask(group: Sequence[_Outline], grid: Grid) -> tuple[Grid, Array] | None:
+    """The share of the readers who included each voxel, on a crop of the scan's grid."""
+    voxels = np.array([voxel for outline in group for voxel in outline.voxels])
+    if not len(voxels):
+        return None
+    low = np.maximum(voxels.min(axis=0) - 1, 0)
+    box = Box(*map(slice, low, np.minimum(voxels.max(axis=0) + 2, grid.shape)))
+    shares = np.zeros(box.shape, np.float32)
+    np.add.at(shares, tuple((voxels - low).T), 1 / len(group))
+    return grid.crop(box), shares
 
 
 def _columns(series_uid: str, group: Sequence[_Outline]) -> dict[str, object]:
