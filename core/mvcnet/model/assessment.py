@@ -88,7 +88,7 @@ def _outlined(manifest: Manifest, region: Region, sighting: Sighting) -> Subject
     rules, outline, given_mm = manifest.applicability, sighting.outline, region.diameter_mm
     unmeasurable = (
         rules.of_spacing(region)
-        or rules.of_lesion_score(sighting.outputs[LESION_SCORE].item())
+        or rules.of_lesion_score(sighting.lesion_score)
         or rules.of_value_score(sighting.outputs[VALUE_SCORE].item())
         or rules.of_outline(region, outline)
     )

@@ -1,7 +1,7 @@
 """Finds the lesion under a point, by moving the outliner's field until it is centred on it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ class Sighting:
 
     outline: Outline | None
     outputs: Tensors
+    lesion_score: float
 
 
 def find_outlines(engine: Engine, regions: Sequence[Region]) -> list[Sighting]:
@@ -81,17 +82,30 @@ class _Search:
     def advance(self, field_hu: Array, outputs: Tensors) -> None:
         """Take in one field's outputs, and either settle or choose the next field."""
         outline = self._outline_in(field_hu, outputs[SHARES])
-        sighting = self._seen[self._place] = Sighting(outline, outputs)
-        if outline is None or (outputs[LESION_SCORE] < _HOPELESS_SCORE and not outline.overflows):
+        sighting = self._seen[self._place] = Sighting(
+            outline, outputs, outputs[LESION_SCORE].item()
+        )
+        if outline is None or (sighting.lesion_score < _HOPELESS_SCORE and not outline.overflows):
             self.result = sighting
             return
         following = self._place_at(outline.center_lps_mm, self._spec.level_for(outline.extent_mm))
         places = list(self._seen)
         if following in self._seen:  # of fields that lead to one another, always take the same
-            self.result = self._seen[max(places[places.index(following) :])]
+            self._settle_on(self._seen[max(places[places.index(following) :])])
         elif len(places) == _MOST_PASSES:
-            self.result = sighting
+            self._settle_on(sighting)
         self._place = following
+
+    def _settle_on(self, last: Sighting) -> None:
+        """Judge by the mean odds of all fields that held the lesion whole.
+
+        From a wrong point the search drifts to whatever is most like a lesion, so the last field
+        alone would be too sure.
+        """
+        whole = [s for s in self._seen.values() if s.outline and not s.outline.overflows] or [last]
+        scores = np.clip([sighting.lesion_score for sighting in whole], 1e-7, 1 - 1e-7)
+        odds = np.exp(np.log(scores / (1 - scores)).mean())
+        self.result = replace(last, lesion_score=float(odds / (1 + odds)))
 
     def _place_at(self, point_lps_mm: Array, level: int) -> _Place:
         # A field has an even number of voxels, so its centre lies half a voxel from theirs.

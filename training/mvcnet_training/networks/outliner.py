@@ -7,7 +7,7 @@ from torch.nn import functional
 from mvcnet.model import OutlinerSpec
 
 OUTLINER_SPEC = OutlinerSpec(voxels=32, pitches_mm=(1, 1.5, 2.25), region_mm=96)
-MIN_OUTLINER_SCORE = 0.5
+MIN_OUTLINER_SCORE = 0.75
 _WINDOWS_HU = ((-1000, 200), (-250, 450))
 _BUMP_SIGMAS = (2.5, 7.0)  # in voxels; they tell the network where the centre is
 _FINE, _MIDDLE, _COARSE = 32, 48, 64  # channels at 16, 8 and 4 cells a side
