@@ -70,8 +70,11 @@ class _Unpacker:
 
     @cached_property
     def _copies(self) -> IO[bytes]:
-        # It has a name so that it counts towards the size of a held scan's folder.
-        copies = tempfile.NamedTemporaryFile(dir=self._policy.scratch_dir)  # noqa: SIM115
+        # On a gateway it has a name, so that it counts towards the size of a held scan's folder.
+        # Elsewhere it has none, so that not even a kill leaves voxels behind.
+        folder = self._policy.scratch_dir
+        create: Any = tempfile.NamedTemporaryFile if folder else tempfile.TemporaryFile
+        copies: IO[bytes] = create(dir=folder)
         self._cleanup.callback(_close, copies)
         return copies
 

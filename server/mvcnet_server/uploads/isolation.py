@@ -37,7 +37,7 @@ class _Worker:
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,  # ITK prints header values
+                stderr=subprocess.DEVNULL,  # decoders may print header values
             )
         self.connection = Connection(ours.detach())
 

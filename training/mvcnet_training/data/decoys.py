@@ -34,7 +34,7 @@ def find_decoys(
         is_inner = np.zeros_like(allowed)
         is_inner[inner] = True
         allowed &= is_inner
-    size: Array = _voxels(block, _SURROUNDINGS_MM)
+    size = _voxels(block, _SURROUNDINGS_MM)
     lung_share = ndimage.uniform_filter(is_lung.astype(np.float32), size)
     soft = np.clip(voxels, -900, 100)
     contrast = ndimage.gaussian_filter(soft, 1.2 / block.spacing_mm)
@@ -59,7 +59,7 @@ def _voxels(block: Block, length_mm: float) -> Array:
 
 def _clear_of(block: Block, lesions: Iterable[tuple[Array, float]]) -> Array:
     is_clear = np.ones(block.voxels_hu.shape, bool)
-    axes = np.ogrid[tuple(slice(size) for size in is_clear.shape)]
+    axes = np.indices(is_clear.shape, sparse=True)
     for center_lps_mm, radius_mm in lesions:
         center = np.linalg.solve(block.steps_lps_mm.T, center_lps_mm - block.origin_lps_mm)
         parts = zip(axes, center, block.spacing_mm, strict=True)
