@@ -14,6 +14,7 @@ from fastapi import FastAPI, Request
 from torch import nn
 from torch.nn import functional
 
+from benchmarks import lean
 from tests.support.phantoms import DIRECTIONS
 
 _CUBE_MM = 64
@@ -89,6 +90,14 @@ app = FastAPI()
 async def floor(request: Request) -> None:
     async for _ in request.stream():
         pass
+
+
+@app.post("/lean")
+async def lean_upload(request: Request) -> float:
+    async with request.form(max_files=10_000) as form:
+        (lesion,) = json.loads(form["lesions"])
+        files = [upload.file for upload in form.getlist("files")]
+        return float(lean.cut_views(files, lesion["center_lps_mm"]).mean())
 
 
 @app.post("/{method}")

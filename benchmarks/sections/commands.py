@@ -46,7 +46,7 @@ def run(folder: Path) -> None:
     center = dict(zip(("x_mm", "y_mm", "z_mm"), lesion.center_lps_mm, strict=True))
     for number in range(20):
         (folder / f"scan{number}").symlink_to(scan)
-    rows = [{"scan": f"scan{number}", **center, "diameter_mm": 10 + number} for number in range(20)]
+    rows = [{"scan": f"scan{number}", **center, "lesion_id": number} for number in range(20)]
     write_table(table := folder / "lesions.csv", rows)
     with running_gateway(folder) as gateway:
         server = ["--server", gateway.url]

@@ -1,11 +1,10 @@
-"""One lesion in one series: an upload and an SDK call, beside the three baselines."""
+"""One lesion in one series: an upload and an SDK call, beside the baselines."""
 
 from pathlib import Path
 
-from benchmarks import baselines
+from benchmarks import baselines, lean
 from benchmarks.setting import baseline_server, prebuilt, scan_and_lesion, upload_form
 from benchmarks.timing import compare
-from mvcnet.pipeline import cut_lesions
 from mvcnet.scan.files import in_memory
 from mvcnet_client import Client
 from mvcnet_server.demo.process import running_gateway
@@ -24,18 +23,21 @@ def run(folder: Path) -> None:
         Client(gateway.url) as client,
     ):
         ours = f"{gateway.url}/v1/diagnose"
-        contenders = {
+        title = f"{len(contents)} slices, {sum(map(len, contents.values())) >> 20} MiB"
+        uploads = {
+            "lean": files(f"{other}/lean"),
             "crop-first": files(f"{other}/crop-first"),
             "conventional": files(f"{other}/conventional"),
             "floor": files(f"{other}/floor"),
             "mvcnet, files": files(ours),
             "mvcnet, stored zip": archive(ours),
-            "mvcnet, SDK": lambda: client.diagnose(scan, lesion),
-            "crop-first, no HTTP": lambda: baselines.diagnose(
-                baselines.read(scan), [lesion.center_lps_mm]
-            ),
         }
-        size = sum(map(len, contents.values()))
-        compare(f"{len(contents)} slices, {size >> 20} MiB", contenders)
-        (region,) = cut_lesions(scan, [lesion], client.model().views.cube_side_mm).regions
-        print(f"The SDK sends {len(region.to_bytes()) / size:.2%} of the bytes.")
+        compare(f"{title}, uploaded", uploads)
+        point = lesion.model_copy(update={"diameter_mm": None})
+        from_folder = {
+            "lean": lambda: lean.cut_views(list(scan.iterdir()), lesion.center_lps_mm),
+            "crop-first": lambda: baselines.diagnose(baselines.read(scan), [lesion.center_lps_mm]),
+            "mvcnet, SDK": lambda: client.diagnose(scan, lesion),
+            "mvcnet, SDK, no diameter": lambda: client.diagnose(scan, point),
+        }
+        compare(f"{title}, from a folder", from_folder)

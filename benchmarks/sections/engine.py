@@ -11,8 +11,7 @@ import torch
 from benchmarks.baselines import NETWORK
 from benchmarks.setting import prebuilt, scan_and_lesion
 from benchmarks.timing import compare
-from mvcnet.geometry import cut_views
-from mvcnet.model import EmbeddedEngine, read_manifest, shipped_repository
+from mvcnet.model import EmbeddedEngine, assess, read_manifest, shipped_repository
 from mvcnet.pipeline import cut_lesions
 from mvcnet_client import Client
 from mvcnet_client.form import Form, region_files
@@ -41,7 +40,7 @@ def calls_a_second(callers: list[Callable[[], object]]) -> float:
 def run(folder: Path) -> None:
     scan, lesion = scan_and_lesion(folder)
     manifest = read_manifest(shipped_repository())
-    regions = cut_lesions(scan, [lesion], manifest.widest_side_mm).regions
+    regions = cut_lesions(scan, [lesion], manifest.likely_side_mm).regions
     as_region, views = prebuilt(Form({}, regions=region_files(regions))), torch.rand(1, 9, 224, 224)
     with running_gateway(folder) as gateway, Client(gateway.url) as client:
         url = f"{gateway.url}/v1/diagnose"
@@ -56,9 +55,10 @@ def run(folder: Path) -> None:
         compare("One client, whole request", contenders, rounds=40)
 
     engine = EmbeddedEngine(shipped_repository(), manifest)
-    batch = np.stack([cut_views(regions[0], manifest.views)] * 16), np.full(16, lesion.diameter_mm)
-    bare = 16 * calls_a_second([lambda: engine.classify(*batch)] * 2)
-    print(f"The bare engine, batches of 16 on two threads: {bare:.0f} lesions a second")
+    bare = 16 * calls_a_second([lambda: assess(engine, list(regions) * 16)] * 2)
+    print(
+        f"The model with its outlining, batches of 16 on two threads: {bare:.0f} lesions a second"
+    )
     for workers, lesions in ((1, 1), (2, 1), (2, 16)):
         with running_gateway(folder, workers=workers) as gateway:
             body = prebuilt(Form({}, regions=region_files(list(regions) * lesions)))

@@ -30,7 +30,7 @@ def forms(scan: Path, lesion: Lesion, target: Path) -> Iterator[tuple[str, list[
     shifts = np.random.default_rng(0).uniform(-50, 50, (50, 3))
     yield (
         "50 lesions",
-        [Lesion(center_lps_mm=tuple(lesion.center_lps_mm + s), diameter_mm=9) for s in shifts],
+        [Lesion(center_lps_mm=tuple(lesion.center_lps_mm + s)) for s in shifts],
     )
     for syntax in (uid.JPEGLosslessSV1, uid.JPEG2000Lossless):
         save([recoded(image, syntax) for image in images], target)

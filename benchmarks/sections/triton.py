@@ -15,7 +15,7 @@ from tests.support import services
 def run(folder: Path) -> None:
     scan, lesion = scan_and_lesion(folder)
     regions = cut_lesions(
-        scan, [lesion], read_manifest(shipped_repository()).views.cube_side_mm
+        scan, [lesion], read_manifest(shipped_repository()).likely_side_mm
     ).regions
     body = prebuilt(Form({}, regions=region_files(regions)))
     with (

@@ -73,10 +73,13 @@ class Outline:
 
     def _axes_mm(self) -> tuple[float, float]:
         """The longest diameter in any axial plane, and the width across it in that plane."""
-        directions = np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
         planes = self.shares[self.shares.max(axis=(1, 2)) >= _DIAMETER_SHARE]
-        edges = (np.vstack(_contours(plane, _DIAMETER_SHARE)) for plane in planes)
-        widths = max((np.ptp(edge @ directions, axis=0) for edge in edges), key=np.max)
+        # One picture of all the planes, a blank row apart, is traced faster than each alone.
+        apart = np.pad(planes, [(0, 0), (1, 1), (0, 0)])
+        edge = np.vstack(_contours(apart.reshape(-1, apart.shape[2]), _DIAMETER_SHARE))
+        reaches = edge @ np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
+        plane = edge[:, 1] // apart.shape[1]
+        widths = max((np.ptp(reaches[plane == at], axis=0) for at in np.unique(plane)), key=np.max)
         long = int(widths.argmax())
         across = widths[(long + len(_ANGLES) // 2) % len(_ANGLES)]
         return float(widths[long] * self.pitch_mm + _CORNERS_MM), float(
