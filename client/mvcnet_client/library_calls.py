@@ -54,8 +54,8 @@ class LibraryCalls:
         choice.check_marks_given(annotations is not None)
         each = [Labelling(lesion_id=lesion.id) for lesion in listed(lesions)]
         if not isinstance(annotations, Marks | None):
-            files = annotations = list(scan_files(annotations))
-            each = table_labellings(files, Policy(), choice.mark_names)
+            files = list(scan_files(annotations))
+            annotations, each = files, table_labellings(files, Policy(), choice.mark_names)
         targets = targets_of(lesions, annotations, diameter_mm)
         if isinstance(targets, Marks):
             targets = targets.picked(choice.mark_names)

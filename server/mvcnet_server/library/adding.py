@@ -8,14 +8,12 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any
 
-import sqlalchemy as sa
-
 from mvcnet.geometry import Region
 from mvcnet.schema import Labelling, StoredLesion
 from mvcnet.schema.library import ImportedLesion, Outcome
 from mvcnet_server.library.embedding import Embedding
 from mvcnet_server.library.identity import Identity, Known, find_twin, library_id
-from mvcnet_server.library.rows import Rows, near
+from mvcnet_server.library.rows import IN_BOX, Rows, box_around, select_known
 from mvcnet_server.library.tables import CENTER_COLUMNS, lesions, regions, vectors
 
 _BEYOND_A_DIAMETER_MM = 5
@@ -77,12 +75,13 @@ def add_unless_known(rows: Rows, arrival: Arrival, restore_erased: bool) -> Impo
 
 def _stored_twin(rows: Rows, arrival: Arrival) -> Known | None:
     own = arrival.identity
-    around = near(own.middle_lps_mm, (own.size_mm or 0) + _BEYOND_A_DIAMETER_MM)
-    others = rows.known(sa.or_(around, lesions.c.scan_hash == own.scan_hash))
+    query = select_known(rows.fingerprint)
+    box = box_around(own.middle_lps_mm, (own.size_mm or 0) + _BEYOND_A_DIAMETER_MM)
+    others = rows.known(query.where(IN_BOX | (lesions.c.scan_hash == own.scan_hash)), **box)
     index = find_twin(arrival.region, own, [other.identity for other in others])
     if index is not None:
         return others[index]
-    return next(iter(rows.known(lesions.c.id == library_id(arrival.region))), None)
+    return next(iter(rows.known(query.where(lesions.c.id == library_id(arrival.region)))), None)
 
 
 def _insert(rows: Rows, arrival: Arrival, tick: int) -> int:

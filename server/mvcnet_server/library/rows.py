@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,18 +18,25 @@ from mvcnet_server.library.tables import CENTER_COLUMNS, clock, lesions, marks, 
 
 T = TypeVar("T")
 
+# The condition that a lesion was marked inside a box.
+IN_BOX = sa.and_(
+    *(
+        lesions.c[name].between(sa.bindparam(f"low_{name}"), sa.bindparam(f"high_{name}"))
+        for name in CENTER_COLUMNS
+    )
+)
+
 
 class Rows:
     """One transaction's view of the tables, with the vectors and findings of one model."""
 
     def __init__(self, connection: sa.Connection, fingerprint: str) -> None:
-        self.connection, self._fingerprint = connection, fingerprint
-        self.own = (vectors.c.key == lesions.c.key) & (vectors.c.fingerprint == fingerprint)
+        self.connection, self.fingerprint = connection, fingerprint
 
     @property
     def lacks_findings(self) -> sa.ColumnElement[bool]:
         """The condition that a lesion is yet to be embedded by this model."""
-        return ~sa.exists().where(self.own, vectors.c.findings.is_not(None))
+        return ~sa.exists().where(own_vector(self.fingerprint), vectors.c.findings.is_not(None))
 
     def next_tick(self) -> int:
         """Advance the clock, which keeps all other writers out until the transaction ends."""
@@ -41,19 +49,13 @@ class Rows:
         query = sa.select(lesions.c.key).where(lesions.c.id == identifier)
         return int(first_or_refuse(self.connection.scalars(query).all()))
 
-    def select_lesions(self) -> sa.Select[Any]:
-        """Begin a query for `lesions` or `known`."""
-        has_vector = vectors.c.vector.is_not(None).label("has_vector")
-        columns = lesions, vectors.c.findings, has_vector
-        return sa.select(*columns).outerjoin(vectors, self.own)
-
     def lesions(self, query: sa.Select[Any]) -> dict[int, StoredLesion]:
         """Read a query's lesions, by key."""
         return {row.key: _stored_lesion(row) for row in self.connection.execute(query)}
 
     def lesion(self, key: int) -> StoredLesion:
         """Read one lesion, or refuse."""
-        found = self.lesions(self.select_lesions().where(lesions.c.key == key))
+        found = self.lesions(select_lesions(self.fingerprint).where(lesions.c.key == key))
         return first_or_refuse(list(found.values()))
 
     def region(self, key: int) -> Region:
@@ -61,12 +63,9 @@ class Rows:
         query = sa.select(regions.c.region).where(regions.c.key == key)
         return Region.from_bytes(first_or_refuse(self.connection.scalars(query).all()))
 
-    def known(self, condition: sa.ColumnElement[bool]) -> list[Known]:
-        """Read the identities of the lesions that meet a condition."""
-        unprobed = sa.select(regions.c.region).where(regions.c.key == lesions.c.key)
-        region = sa.case((lesions.c.probe.is_(None), unprobed.scalar_subquery())).label("region")
-        query = self.select_lesions().add_columns(region).where(condition)
-        return [_known(row) for row in self.connection.execute(query)]
+    def known(self, query: sa.Select[Any], **values: object) -> list[Known]:
+        """Read the identities that a query from `select_known` finds."""
+        return [_known(row) for row in self.connection.execute(query, values)]
 
     def relabel(self, key: int, changes: Mapping[str, Any], tick: int) -> None:
         """Change fields of a lesion's labelling, and have the indexes take it in again."""
@@ -78,12 +77,12 @@ class Rows:
 
     def save_embedding(self, key: int, embedding: Embedding, tick: int) -> None:
         """Store this model's findings and vector, in place of any that it had."""
-        own = vectors.c.key == key, vectors.c.fingerprint == self._fingerprint
+        own = vectors.c.key == key, vectors.c.fingerprint == self.fingerprint
         self.connection.execute(vectors.delete().where(*own))
         vector = None if embedding.vector is None else embedding.vector.astype("<f4").tobytes()
         values = {"vector": vector, "findings": embedding.findings.model_dump_json(), "tick": tick}
         self.connection.execute(
-            vectors.insert(), {"key": key, "fingerprint": self._fingerprint, **values}
+            vectors.insert(), {"key": key, "fingerprint": self.fingerprint, **values}
         )
 
     def remembered(self, identity: Identity) -> set[bytes]:
@@ -97,10 +96,32 @@ class Rows:
             self.connection.execute(marks.insert(), {"digest": digest})
 
 
-def near(center_lps_mm: Array, reach_mm: float) -> sa.ColumnElement[bool]:
-    """The condition that a lesion was marked within a reach of a point, along each axis."""
-    axes = zip(CENTER_COLUMNS, center_lps_mm.tolist(), strict=True)
-    return sa.and_(*(lesions.c[name].between(at - reach_mm, at + reach_mm) for name, at in axes))
+def own_vector(fingerprint: str) -> sa.ColumnElement[bool]:
+    """The condition that joins a lesion to one model's vector."""
+    return (vectors.c.key == lesions.c.key) & (vectors.c.fingerprint == fingerprint)
+
+
+@cache
+def select_lesions(fingerprint: str) -> sa.Select[Any]:
+    """Begin a query for `Rows.lesions`."""
+    has_vector = vectors.c.vector.is_not(None).label("has_vector")
+    query = sa.select(lesions, vectors.c.findings, has_vector)
+    return query.outerjoin(vectors, own_vector(fingerprint))
+
+
+@cache
+def select_known(fingerprint: str) -> sa.Select[Any]:
+    """Begin a query for `Rows.known`. It reads voxels only where there is no probe yet."""
+    voxels = sa.select(regions.c.region).where(regions.c.key == lesions.c.key).scalar_subquery()
+    region = sa.case((lesions.c.probe.is_(None), voxels)).label("region")
+    return select_lesions(fingerprint).add_columns(region)
+
+
+def box_around(center_lps_mm: Array, reach_mm: float) -> dict[str, float]:
+    """Give the values for `IN_BOX`."""
+    center = dict(zip(CENTER_COLUMNS, center_lps_mm.tolist(), strict=True))
+    lows = {f"low_{name}": at - reach_mm for name, at in center.items()}
+    return lows | {f"high_{name}": at + reach_mm for name, at in center.items()}
 
 
 def first_or_refuse(found: Sequence[T]) -> T:

@@ -13,7 +13,15 @@ from mvcnet_server.library.database import Database
 from mvcnet_server.library.embedding import Embedding
 from mvcnet_server.library.identity import Identity, Known, probe_of
 from mvcnet_server.library.index import Entry
-from mvcnet_server.library.rows import Rows, first_or_refuse, near
+from mvcnet_server.library.rows import (
+    IN_BOX,
+    Rows,
+    box_around,
+    first_or_refuse,
+    own_vector,
+    select_known,
+    select_lesions,
+)
 from mvcnet_server.library.tables import clock, erasures, lesions, regions, vectors
 
 _ROWS_AT_ONCE = 20_000
@@ -42,6 +50,13 @@ class Store:
 
     def __init__(self, database: Database, fingerprint: str) -> None:
         self._database, self._fingerprint = database, fingerprint
+        # Every search runs this, and building it takes longer than running it.
+        nearby = sa.select(lesions.c.key).where(IN_BOX).limit(_MOST_NEARBY).correlate(None)
+        hits = sa.select(lesions.c.key).where(
+            lesions.c.key.in_(sa.bindparam("keys", expanding=True))
+        )
+        keys = sa.union_all(nearby.subquery().select(), hits.correlate(None))
+        self._hits_and_nearby = select_known(fingerprint).where(lesions.c.key.in_(keys))
 
     @contextmanager
     def transaction(self) -> Iterator[Rows]:
@@ -79,7 +94,7 @@ class Store:
             count = rows.connection.execute(counting).scalar_one()
             if after:
                 conditions.append(key < after if newest_first else key > after)
-            query = rows.select_lesions().where(*conditions).limit(limit + 1)
+            query = select_lesions(self._fingerprint).where(*conditions).limit(limit + 1)
             found = rows.lesions(query.order_by(key.desc() if newest_first else key))
         keys = list(found)[:limit]
         following = keys[-1] if len(found) > limit else None
@@ -94,10 +109,9 @@ class Store:
 
     def known(self, keys: Sequence[int], region: Region) -> list[Known]:
         """Read the identities of these lesions, and of those that may be the Region's own."""
-        around = near(region.center_lps_mm, region.known_diameter_mm / 2)
-        nearby = sa.select(lesions.c.key).where(around).limit(_MOST_NEARBY)
+        box = box_around(region.center_lps_mm, region.known_diameter_mm / 2)
         with self.transaction() as rows:
-            return rows.known(lesions.c.key.in_([*keys, *rows.connection.scalars(nearby)]))
+            return rows.known(self._hits_and_nearby, keys=keys, **box)
 
     def tick(self) -> int:
         """Read the clock: the tick of the latest write."""
@@ -108,13 +122,14 @@ class Store:
         """Read the lesions that were added or changed in these ticks or later, a span at a time."""
         names = ("key", "id", "label", "diameter_mm", "scan_hash", "patient_key")
         query = sa.select(*(lesions.c[name] for name in names), vectors.c.vector)
+        query = query.join(vectors, own_vector(self._fingerprint))
         for start in range(after, until, _ROWS_AT_ONCE):
             span = [vectors.c.tick > start]
             # The last span has no end, since a relabel moves a lesion past `until` at any moment.
             if start + _ROWS_AT_ONCE < until:
                 span.append(vectors.c.tick <= start + _ROWS_AT_ONCE)
-            with self.transaction() as rows:
-                found = rows.connection.execute(query.join(vectors, rows.own).where(*span)).all()
+            with self._database.transaction() as connection:
+                found = connection.execute(query.where(*span)).all()
             searchable = [row for row in found if row[-1] is not None]
             yield Changes(
                 [row[:-1] for row in searchable],
