@@ -4,19 +4,27 @@ import json
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    field_validator,
+)
 from pydantic_core import from_json
 
 from mvcnet.geometry import LpsPoint
-from mvcnet.schema.inputs import Input, Source, Text
+from mvcnet.schema.inputs import Input, Source
 from mvcnet.schema.measurements import Measurements
 
 Status = Literal["searchable", "pending", "too_small", "abstained"]
 Outcome = Literal["added", "present", "repaired", "erased", "conflicting"]
 
 
-def _trimmed(value: Any) -> Any:
-    return value.strip() or None if isinstance(value, str) else value
+def _trimmed(text: str | None) -> str | None:
+    return (text or "").strip() or None
 
 
 def _parsed(value: Any) -> Any:
@@ -24,7 +32,8 @@ def _parsed(value: Any) -> Any:
     return from_json(value) if isinstance(value, str) else value
 
 
-TrimmedText = Annotated[Text | None, BeforeValidator(_trimmed)]
+_MaybeBlank = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
+TrimmedText = Annotated[_MaybeBlank | None, AfterValidator(_trimmed)]
 
 
 class Labelling(Input):
