@@ -162,6 +162,30 @@ def test_a_mass_beyond_the_range_is_never_answered(engine, diameter_mm):
                 assert one(engine, moved(mass, offset_mm, 0, 0), diameter_mm=given_mm).abstention
 
 
+def test_a_real_calcified_nodule_enlarged_to_a_mass_is_never_called_benign(engine, real_data):
+    image, mask = (
+        sitk.ReadImage(real_data / f"lidc-cubes/{kind}/LIDC-IDRI-0933-3.mha")
+        for kind in ("cubes", "consensus")
+    )
+    inside = np.argwhere(sitk.GetArrayFromImage(mask) > 127)[:, ::-1]
+    for factor in (3, 3.5):
+        image.SetSpacing([factor] * 3)
+        voxels = np.random.default_rng(0).choice(inside, 6)
+        lesions = [Lesion(center_voxel=tuple(voxel)) for voxel in voxels]
+        for found in assess(engine, cut_lesions(image, lesions, lambda _: 96).regions):
+            assert found.abstention or found.outputs["probabilities"][1] > 0.5
+
+
+def test_the_range_holds_from_head_to_foot_too(engine):
+    def long_mass(points):
+        radius = np.linalg.norm((points - phantoms.CENTER) / (14, 13, 29), axis=-1)
+        return np.interp(radius, (0.97, 1.03), (30, -850))
+
+    point = Lesion(center_lps_mm=tuple(phantoms.CENTER))
+    (region,) = cut_lesions(phantoms.volume(long_mass, size=90), [point], lambda _: 96).regions
+    assert one(engine, region).abstention
+
+
 def test_a_smaller_region_gives_the_same_numbers_or_asks_for_more(engine, nodules):
     whole, enough = (one(engine, nodules[3].crop(side)) for side in (96, 44))
     assert whole.measured == enough.measured

@@ -19,6 +19,9 @@ class Applicability(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     diameter_mm: tuple[float, float] | None = None
+    max_diameter_mm_of_class: dict[str, float] = Field(
+        default={}, description="A larger lesion is never given this label"
+    )
     max_spacing_mm: float | None = None
     min_lesion_score: float | None = Field(default=None, description="Of its outliner or gate")
     min_value_score: float | None = Field(default=None, description="That the values are HU")
@@ -35,6 +38,17 @@ class Applicability(BaseModel):
             code="diameter_out_of_range",
             message=f"The model applies to diameters of {low:g} to {high:g} mm, and this {verb} "
             f"{diameter_mm:g} mm.",
+        )
+
+    def of_label(self, label: str, size_mm: float) -> Abstention | None:
+        """Abstain on a label that the model has never seen on so large a lesion."""
+        most_mm = self.max_diameter_mm_of_class.get(label)
+        if most_mm is None or size_mm <= most_mm:
+            return None
+        return Abstention(
+            code="diameter_out_of_range",
+            message=f"This lesion spans at least {size_mm:.0f} mm, and the model cannot vouch that "
+            f"one of more than {most_mm:g} mm is {label}.",
         )
 
     def of_spacing(self, region: Region) -> Abstention | None:
@@ -87,7 +101,8 @@ class Applicability(BaseModel):
         return Abstention(
             code="no_lesion",
             message=f"The model sees no {self.lesion_kind}{sizes} at this point. Check the point "
-            "and its frame (LPS or RAS) in the preview.",
+            "and its frame (LPS or RAS) in the preview. A mass that is too large for it, or a very "
+            "faint lesion, can get this answer too.",
         )
 
 

@@ -27,6 +27,11 @@ class Subject:
     outline: Outline | None  # only of a whole lesion under the point
     abstention: Abstention | None
 
+    @property
+    def size_mm(self) -> float:
+        """The diameter, or the outline's length from head to foot if that is more."""
+        return max(self.region.known_diameter_mm, self.outline.extent_mm if self.outline else 0)
+
 
 @dataclass(frozen=True, eq=False)
 class Assessment(Subject):
@@ -61,11 +66,16 @@ def assess(engine: Engine, regions: Sequence[Region]) -> list[Assessment]:
     shown = [subject.region for subject in subjects]
     views_hu = np.stack([cut_views(region, manifest.views) for region in shown])
     outputs = engine.classify(views_hu, np.array([region.known_diameter_mm for region in shown]))
-    found = []
+    found, rules = [], manifest.applicability
     for row, subject in enumerate(subjects):
         own = {name: values[row] for name, values in outputs.items()}
         score = own[LESION_SCORE].item() if LESION_SCORE in own else None
-        abstention = subject.abstention or manifest.applicability.of_lesion_score(score)
+        label = manifest.classes[own["probabilities"].argmax()]
+        abstention = (
+            subject.abstention
+            or rules.of_lesion_score(score)
+            or rules.of_label(label, subject.size_mm)
+        )
         found.append(Assessment(subject.region, subject.outline, abstention, views_hu[row], own))
     return found
 
@@ -100,6 +110,7 @@ def _outlined(manifest: Manifest, region: Region, sighting: Sighting) -> Subject
         abstention = (
             rules.of_diameter(given_mm)
             or rules.of_diameter(measured_mm, "measures")
+            or rules.of_diameter(max(measured_mm, outline.extent_mm), "spans")
             or size_mismatch(given_mm, measured_mm)
         )
         shown = replace(region, center_lps_mm=outline.center_lps_mm, diameter_mm=measured_mm)
