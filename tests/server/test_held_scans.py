@@ -36,6 +36,23 @@ def test_slices_lie_where_the_geometry_says(gateway, client, plane, across, down
     )
 
 
+def test_nothing_is_drawn_where_images_are_missing_or_damaged(gateway, client, tmp_path):
+    images = series()  # 2 mm apart, with the middle one of 25 at the centre
+    scan = phantoms.save(images[:4] + images[8:], tmp_path / "ct")
+    damaged = scan / "0016.dcm"  # once the 21st, 16 mm above the centre
+    damaged.write_bytes(damaged.read_bytes()[:-1000])
+    url = f"{gateway.url}/v1/scans/{client.hold_scan(scan).id}"
+    geometry = httpx.get(f"{url}/geometry").json()
+    assert (geometry["stack"]["gaps"], geometry["stack"]["numbers"][3:5]) == ([3], [4, 9])
+    data = httpx.get(f"{url}/slice", params={"plane": "coronal", "position_mm": CENTER[1]}).content
+    column = np.frombuffer(data, "<i2").reshape(49, 48)[:, 24]
+    heights_mm = np.arange(24, -25, -1)
+    is_unseen = column == -32768
+    assert heights_mm[is_unseen].tolist() == [17, 16, 15, *range(-9, -18, -1)]
+    expected = ramp(CENTER + np.outer(heights_mm, (0, 0, 1)) + (0.3, 0, 0))
+    np.testing.assert_allclose(column[~is_unseen], expected[~is_unseen], atol=1.6)
+
+
 def test_workers_share_held_scans_and_deleting_leaves_nothing(tmp_path):
     sitk.WriteImage(phantoms.volume(), tmp_path / "scan.nii.gz")
     with running_gateway(tmp_path, workers=2) as gateway:

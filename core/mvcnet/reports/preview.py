@@ -42,14 +42,14 @@ def view_sheet(names: Sequence[str], views_hu: Array) -> Image.Image:
 
 def lesion_picture(region: Region, side_mm: float | None = None) -> Image.Image:
     """The nine views at full sharpness, by default at a size that suits the lesion."""
-    spec = ViewSpec(pixels=_TILE_PIXELS, field_mm=side_mm or _fitting_side_mm(region))
+    spec = ViewSpec(pixels=_TILE_PIXELS, field_mm=side_mm or picture_side_mm(region.diameter_mm))
     return view_sheet(spec.names, cut_views(region, spec))
 
 
 def small_picture(region: Region) -> bytes:
     """The nine views as a PNG of a few kilobytes, at a pixel or so a millimetre."""
     low, high = region.grid.bounds_lps_mm()
-    side_mm = min(_fitting_side_mm(region), float((high - low).max()))
+    side_mm = min(picture_side_mm(region.diameter_mm), float((high - low).max()))
     views = cut_views(region, ViewSpec(pixels=_SMALL_TILE_PIXELS, field_mm=side_mm))
     buffer = io.BytesIO()
     grey(np.vstack(list(views))).save(buffer, "PNG", optimize=True)
@@ -63,8 +63,9 @@ def enlarged_picture(small: bytes) -> Image.Image:
     return view_sheet(tuple(PLANES), views_hu)
 
 
-def _fitting_side_mm(region: Region) -> float:
-    return max(40, (region.diameter_mm or 0) + 20)
+def picture_side_mm(diameter_mm: float | None) -> float:
+    """The side of the picture that suits a lesion of this diameter."""
+    return max(40, (diameter_mm or 0) + 20)
 
 
 def png(picture: Image.Image) -> bytes:

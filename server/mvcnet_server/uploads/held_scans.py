@@ -15,15 +15,19 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import IO
 
+from pydantic import TypeAdapter
+
 from mvcnet.errors import Code, refusal
 from mvcnet.scan import Policy, Scan, ScanFile, open_scan
-from mvcnet.scan.opening import list_series
+from mvcnet.scan.archives import unpacked
 from mvcnet.schema import HeldScan
 from mvcnet_server.settings import Settings
+from mvcnet_server.uploads.contents import Contents, read_contents, without_marks
 from mvcnet_server.uploads.scratch import locked
 from mvcnet_server.uploads.spool import Extent
 
-_SPOOL, _INDEX, _OWNER = "upload", "index.json", "owner"
+_SPOOL, _INDEX, _OWNER, _CONTENTS = "upload", "index.json", "owner", "contents.json"
+_CONTENTS_JSON = TypeAdapter(Contents)
 _MOST_OPEN = 8
 _SHARE_OF_ONE_KEY = 0.5  # of the room that the other keys leave
 
@@ -49,17 +53,40 @@ class HeldScans:
             if not (folder / _INDEX).exists():
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def keep(self, spool: IO[bytes], extents: Sequence[Extent], owner: int) -> HeldScan:
-        """Hold a finished upload for the key of this number, if it has a scan in it."""
+    def keep(
+        self, spool: IO[bytes], extents: Sequence[Extent], owner: int, with_marks: bool
+    ) -> HeldScan:
+        """Hold a finished upload for the key of this number, if it has a scan or marks in it."""
         folder = Path(spool.name).parent
-        series = list_series([extent.in_spool(spool) for extent in extents], self._policy)
+        files = [extent.in_spool(spool) for extent in extents]
+        contents = read_contents(files, with_marks, self._policy)
+        (folder / _CONTENTS).write_bytes(_CONTENTS_JSON.dump_json(contents))
         (folder / _OWNER).write_text(str(owner))
         with locked(self._root):
             self._evict_for(folder, 0)
             (folder / _INDEX).write_text(json.dumps(list(map(astuple, extents))))
+        return self.describe(folder.name)
+
+    def describe(self, scan_id: str) -> HeldScan:
+        """Say what a held upload has in it."""
+        contents = self._contents(scan_id)
         return HeldScan(
-            id=folder.name, expires_after_seconds=self._settings.held_scan_seconds, series=series
+            id=scan_id,
+            expires_after_seconds=self._settings.held_scan_seconds,
+            series=contents.series,
+            mark_files=contents.mark_names,
         )
+
+    @contextmanager
+    def mark_groups(self, scan_id: str) -> Iterator[list[list[ScanFile]]]:
+        """Open the mark files that were set aside, in the groups that are read together."""
+        with ExitStack() as cleanup:
+            files = unpacked(self.files(scan_id), self._policy, cleanup)
+            groups = self._contents(scan_id).mark_groups
+            yield [[files[place] for place in group] for group in groups]
+
+    def _contents(self, scan_id: str) -> Contents:
+        return _CONTENTS_JSON.validate_json((self.folder(scan_id) / _CONTENTS).read_bytes())
 
     def folder(self, scan_id: str) -> Path:
         """Find a held scan's folder, and renew the scan."""
@@ -88,7 +115,9 @@ class HeldScans:
             # A request may still be reading a scan that is deleted, so its last user closes it.
             with ExitStack() as cleanup:
                 policy = replace(self._policy, scratch_dir=folder)
-                opened = cleanup.enter_context(open_scan(self.files(scan_id), series_uid, policy))
+                files = unpacked(self.files(scan_id), policy, cleanup)
+                files = without_marks(files, self._contents(scan_id).mark_groups)
+                opened = cleanup.enter_context(open_scan(files, series_uid, policy))
                 scan = copy.copy(opened)  # the stack itself keeps the original alive
                 weakref.finalize(scan, cleanup.pop_all().close)
             self.make_room(folder, 0)
