@@ -1,51 +1,73 @@
-// The library's dialog: browse, relabel and erase.
+// The site's library: listing, correcting and erasing.
 
-import { call, picture } from "./api.js";
-import { byId, element, reporting } from "./dom.js";
+import { call, get } from "./api.js";
+import { refreshSelected } from "./diagnosing.js";
+import { notify } from "./notices.js";
+import { forgetPictures } from "./pictures.js";
+import { changed, state } from "./state.js";
 
 const PAGE_SIZE = 12;
+const NO_FILTERS = { search: "", label: "", patient_key: "", order: "newest" };
 
-export function openLibrary() {
-  byId("library-list").replaceChildren();
-  byId("library").showModal();
-  return loadPage(0);
+/** Starts a new listing. Pages that are still on their way go to the old one, and are never seen. */
+export function openLibrary(filters = {}) {
+  changed(state, { library: { filters: { ...NO_FILTERS, ...filters }, cards: [], count: null, next: null } });
+  return loadPage(state.library);
 }
 
-function loadPage(after) {
-  return reporting(byId("library-error"), async () => {
-    const { content: page } = await call("GET", `v1/lesions?limit=${PAGE_SIZE}&after=${after}`);
-    byId("library-list").append(...page.lesions.map(card));
-    if (!after && !page.lesions.length) byId("library-list").append("No lesion has been saved yet.");
-    Object.assign(byId("library-more"), { hidden: page.next == null, onclick: () => loadPage(page.next) });
+export const closeLibrary = () => changed(state, { library: null });
+
+export async function loadPage(listing) {
+  if (listing.isLoading) return;
+  changed(listing, { isLoading: true, error: null });
+  try {
+    const page = await get("v1/lesions", { ...listing.filters, limit: PAGE_SIZE, after: listing.next });
+    changed(listing, { cards: [...listing.cards, ...page.lesions.map(cardOf)], count: page.count, next: page.next });
+  } catch (error) {
+    changed(listing, { error });
+  }
+  changed(listing, { isLoading: false });
+}
+
+const cardOf = (lesion) => ({
+  lesion,
+  draft: { label: lesion.label ?? "", patient_key: lesion.patient_key ?? "", lesion_id: lesion.lesion_id ?? "" },
+});
+
+/** Sends only what was edited, so that it undoes nobody else's change to the rest. */
+export function correct(listing, card) {
+  const edited = Object.entries(card.draft).filter(([name, text]) => text !== (card.lesion[name] ?? ""));
+  const body = JSON.stringify(Object.fromEntries(edited.map(([name, text]) => [name, text.trim() || null])));
+  return change(listing, card, "It was not changed.", async (path) => {
+    changed(card, { lesion: (await call("PATCH", path, { body })).content });
   });
 }
 
-function card(lesion) {
-  const path = `v1/lesions/${lesion.id}`;
-  const error = element("p", { className: "error", role: "alert", hidden: true });
-  const title = element("h2", {}, lesion.label ?? "No label");
-  const label = element("input", { value: lesion.label ?? "", ariaLabel: "Label", maxLength: 200 });
-  const erase = element("button", { type: "button" }, "Erase");
-  const controls = element("form", { className: "row" }, label, element("button", {}, "Relabel"), erase);
-  const facts = [`${lesion.diameter_mm} mm`, lesion.patient_key, lesion.added_at.slice(0, 10), lesion.status];
-  const article = element(
-    "article",
-    {},
-    picture(lesion.picture, { alt: "The lesion's nine views" }),
-    title,
-    element("p", { className: "quiet" }, facts.filter(Boolean).join(" · ")),
-    controls,
-    error,
-  );
-  controls.onsubmit = (event) => {
-    event.preventDefault();
-    reporting(error, async () => {
-      const { content } = await call("PATCH", path, { body: JSON.stringify({ label: label.value || null }) });
-      title.textContent = content.label ?? "No label";
-    });
-  };
-  erase.onclick = () =>
-    confirm("Erase this lesion, with its pixels, for good?") &&
-    reporting(error, () => call("DELETE", path).then(() => article.remove()));
-  return article;
+export function erase(listing, card) {
+  if (!confirm("Erase this lesion, with its pixels, for good?")) return;
+  return change(listing, card, "It was not erased.", async (path) => {
+    await call("DELETE", path);
+    changed(listing, { cards: listing.cards.filter((other) => other !== card), count: listing.count - 1 });
+  });
+}
+
+async function change(listing, card, failure, action) {
+  if (card.isBusy) return;
+  changed(card, { isBusy: true, error: "" });
+  try {
+    await action(`v1/lesions/${encodeURIComponent(card.lesion.id)}`);
+    libraryChanged();
+  } catch (error) {
+    card.error = `${failure} ${error.message}`;
+    if (listing !== state.library)
+      notify(card.lesion.id, { text: `Library lesion ${card.lesion.id}: ${card.error}`, isError: true });
+  }
+  changed(card, { isBusy: false });
+}
+
+/** Makes every list of similar lesions out of date. */
+export function libraryChanged() {
+  changed(state, { libraryChanges: state.libraryChanges + 1 });
+  forgetPictures((entry) => entry.error);
+  refreshSelected();
 }

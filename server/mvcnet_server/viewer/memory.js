@@ -1,0 +1,24 @@
+// What survives a reload. It is in the tab's session storage, and has no patient's name or file name.
+
+import { state } from "./state.js";
+
+const read = (name) => JSON.parse(sessionStorage.getItem(name));
+const write = (name, value) => sessionStorage.setItem(name, JSON.stringify(value));
+
+/** The last upload: `{ id, seriesIndex, workKey }`, or null. */
+export const rememberedUpload = () => read("upload");
+export const rememberUpload = (upload) => write("upload", upload);
+export const rememberedUndeleted = () => read("undeleted") ?? [];
+
+/** The marks that were made on a scan, wherever it was uploaded from. */
+export const rememberedWork = (workKey) => read(`work ${workKey}`) ?? { lesions: [], patientKey: "" };
+
+export function rememberWork() {
+  write("undeleted", state.undeleted);
+  if (!state.scan) return;
+  const { workKey, lesions, selected, patientKey, crosshair } = state.scan;
+  const kept = lesions
+    .filter((lesion) => !lesion.isMiss)
+    .map(({ number, name, request, label }) => ({ number, name, request, label }));
+  write(`work ${workKey}`, { lesions: kept, selectedNumber: selected?.number, patientKey, crosshair });
+}
