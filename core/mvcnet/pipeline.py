@@ -95,13 +95,23 @@ def diagnose(
         with timed("read"):
             scan, marked = cleanup.enter_context(_opened(source, targets, series_uid, policy))
             cut = _cut(scan, marked, examiner.manifest.likely_side_mm, with_report)
-        cut, findings = _examine_all(examiner, scan, cut, options)
-    diagnosis = _complete(cut, findings)
-    if not with_report:
-        return Outcome(diagnosis)
+        if with_report:
+            return _with_reports(examiner, scan, cut, options)
+        return Outcome(_complete(*_examine_all(examiner, scan, cut, options)))
+
+
+def _with_reports(examiner: Examiner, scan: Scan, cut: Cut, options: Options) -> Outcome:
+    """The reports need the outlines, whether or not the caller asked for them."""
     from mvcnet.reports.dicom import build_reports  # highdicom is slow to load
 
-    return Outcome(diagnosis, build_reports(diagnosis, examiner.manifest, cut.regions, cut.images))
+    outlining = options.model_copy(update={"include": (*options.include, "outline")})
+    cut, findings = _examine_all(examiner, scan, cut, outlining)
+    diagnosis = _complete(cut, findings)
+    reports = build_reports(diagnosis, examiner.manifest, cut.regions, cut.images, scan)
+    if "outline" not in options.include:
+        for lesion in diagnosis.lesions:
+            lesion.outline = None
+    return Outcome(diagnosis, reports)
 
 
 def _examine_all(

@@ -32,6 +32,7 @@ def test_diagnose_prints_a_table_and_saves_pictures_and_reports(cli, chest, tmp_
     assert Image.open(tmp_path / "out.png").width > 400
     assert sorted(pydicom.dcmread(path).Modality for path in (tmp_path / "dicom").iterdir()) == [
         "OT",
+        "SEG",
         "SR",
     ]
     assert "[center_outside_scan]" in cli(

@@ -56,23 +56,24 @@ def stored_reports(orthanc):
         pydicom.dcmread(io.BytesIO(orthanc.api.get(f"/instances/{i}/file").content))
         for i in own_instances(orthanc)
     ]
-    return sorted(datasets, key=lambda dataset: dataset.Modality != "SR")
+    return sorted(datasets, key=lambda dataset: ["SR", "OT", "SEG"].index(dataset.Modality))
 
 
 def assert_stored(orthanc, direct):
     """The PACS holds exactly what a direct upload gives, in the one study that it has."""
-    report, picture = stored_reports(orthanc)
-    expected, expected_picture = (
+    report, picture, outlines = stored_reports(orthanc)
+    expected, expected_picture, expected_outlines = (
         pydicom.dcmread(io.BytesIO(file.to_bytes())) for file in direct.reports
     )
     assert (report.SOPInstanceUID, picture.PixelData) == (
         expected.SOPInstanceUID,
         expected_picture.PixelData,
     )
+    assert outlines.PixelData == expected_outlines.PixelData
     numbers = [
         [e.value for e in d.iterall() if e.keyword == "NumericValue"] for d in (report, expected)
     ]
-    assert numbers[0] == numbers[1] and len(numbers[0]) == 3
+    assert numbers[0] == numbers[1] and len(numbers[0]) == 6
     assert len(orthanc.api.get("/studies").json()) == 1
 
 
@@ -291,7 +292,7 @@ def test_the_node_answers_an_sr_and_its_seg_with_one_report(
         assert push(orthanc, report).is_success
         assert running.events("mark accepted") == len(sent) + 2
         wait_until(lambda: running.events("job done") == 3 - len(sent))
-        assert len(stored_reports(orthanc)) == 2
+        assert len(stored_reports(orthanc)) == 3
         wait_until(lambda: not list(tmp_path.rglob("*.dcm")))
     assert (
         b"LIDC-IDRI"
@@ -351,7 +352,7 @@ def test_both_routes_answer_for_the_nodule_among_other_structures(
         assert push(orthanc, plan[1]).is_success
         wait_until(lambda: running.events("job done"))
         assert running.events("marks passed over") == 1
-    assert [report.Modality for report in stored_reports(orthanc)] == ["SR", "OT"]
+    assert [report.Modality for report in stored_reports(orthanc)] == ["SR", "OT", "SEG"]
 
 
 def test_a_pacs_stopped_halfway_and_a_killed_node_lose_no_accepted_work(

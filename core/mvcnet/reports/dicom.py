@@ -1,4 +1,4 @@
-"""A diagnosis as DICOM: a TID 1500 report, and a key image for each lesion."""
+"""A diagnosis as DICOM: a TID 1500 report, a key image for each lesion, and their outlines."""
 
 import base64
 import hashlib
@@ -21,6 +21,8 @@ from mvcnet.geometry import Region, format_point
 from mvcnet.model import Manifest
 from mvcnet.model.wording import shown_probabilities, shown_probability
 from mvcnet.reports.preview import lesion_picture
+from mvcnet.reports.segmentation import Segment, long_string, segmentation
+from mvcnet.scan import Scan
 from mvcnet.schema import Diagnosis, DicomFile, LesionResult, ReportKind
 
 MANUFACTURER = "mvcnet"
@@ -28,10 +30,14 @@ RESEARCH_ONLY = "For research only. Not a medical device. No person has verified
 
 _SCHEME = "99MVCNET"
 _UTF8 = "ISO_IR 192"
-_SERIES_NUMBER = 9900
+_SERIES_NUMBERS = {"report": 9900, "key image": 9901, "segmentation": 9902}
 _NODULE, _LESION = Concept("27925004", "SCT", "Nodule"), Concept("52988006", "SCT", "Lesion")
 _LUNG = Concept("39607008", "SCT", "Lung")
 _DIAMETER = Concept("81827009", "SCT", "Diameter")
+_LONG_AXIS = Concept("103339001", "SCT", "Long axis")
+_SHORT_AXIS = Concept("103340004", "SCT", "Short axis")
+_VOLUME = Concept("118565006", "SCT", "Volume")
+_CUBIC_MILLIMETRE = Concept("mm3", "UCUM", "cubic millimeter")
 _PROBABILITY = Concept("122157", "DCM", "Probability")
 _COMMENT = Concept("121106", "DCM", "Comment")
 _MILLIMETRE, _NO_UNITS = Concept("mm", "UCUM", "millimeter"), Concept("1", "UCUM", "no units")
@@ -60,9 +66,13 @@ class Report:
 
 
 def build_reports(
-    diagnosis: Diagnosis, manifest: Manifest, regions: Sequence[Region], images: Sequence[Dataset]
+    diagnosis: Diagnosis,
+    manifest: Manifest,
+    regions: Sequence[Region],
+    images: Sequence[Dataset],
+    scan: Scan,
 ) -> list[Report]:
-    """Write the structured report of a diagnosis, and a key image for each lesion.
+    """Write the structured report of a diagnosis, a key image for each lesion, and a SEG.
 
     The same lesions and model give the same UIDs, so a PACS keeps one copy.
     """
@@ -75,12 +85,34 @@ def build_reports(
         reports = [_written("report", _report(diagnosis, manifest, sources, seed))]
         for number, parts in enumerate(zip(diagnosis.lesions, regions, sources, strict=True), 1):
             reports.append(_written("key_image", _key_image(*parts, manifest, number, seed)))
-        return reports
+        return reports + _outlines(diagnosis, manifest, scan, seed)
     except _MALFORMED as error:
         raise refusal(
             Code.REPORT_NEEDS_DICOM,
             "The scan's patient or study tags are malformed, so no report can be filed under them.",
         ) from error
+
+
+def _outlines(diagnosis: Diagnosis, manifest: Manifest, scan: Scan, seed: str) -> list[Report]:
+    """The SEG, if a lesion has an outline and the images have all that a SEG must refer to."""
+    segments = [
+        Segment(lesion, _finding(lesion, manifest), _uid(seed, "lesion", number))
+        for number, lesion in enumerate(diagnosis.lesions)
+        if lesion.outline and lesion.measured
+    ]
+    if not segments:
+        return []
+    try:
+        identity = _common(seed, "segmentation", 1)
+        dataset = segmentation(segments, manifest, scan, _completed, identity)
+        return [_written("segmentation", dataset)]
+    except _MALFORMED:  # a report asks less of the images, and is still of use
+        return []
+
+
+def _finding(lesion: LesionResult, manifest: Manifest) -> Concept:
+    is_nodule = manifest.applicability.lesion_kind == "lung nodule" and not lesion.abstained
+    return _NODULE if is_nodule else _LESION
 
 
 def _uid(seed: str, *role: object) -> str:
@@ -121,7 +153,7 @@ def _outcome(lesion: LesionResult) -> str:
 def _common(seed: str, kind: str, number: int) -> dict[str, Any]:
     return {
         "series_instance_uid": _uid(seed, kind),
-        "series_number": _SERIES_NUMBER + (kind != "report"),
+        "series_number": _SERIES_NUMBERS[kind],
         "sop_instance_uid": _uid(seed, kind, number),
         "instance_number": number,
         "manufacturer": MANUFACTURER,
@@ -161,8 +193,15 @@ def _group(lesion: LesionResult, source: Dataset, manifest: Manifest, tracking_u
     measurements = []
     if lesion.diameter_mm is not None:
         measurements.append(hd.sr.Measurement(_DIAMETER, lesion.diameter_mm, _MILLIMETRE))
+    if lesion.measured:
+        sizes = (
+            (_LONG_AXIS, lesion.measured.diameter_mm, _MILLIMETRE),
+            (_SHORT_AXIS, lesion.measured.short_axis_mm, _MILLIMETRE),
+            (_VOLUME, lesion.measured.volume_mm3, _CUBIC_MILLIMETRE),
+        )
+        measurements += [hd.sr.Measurement(*size, algorithm_id=algorithm) for size in sizes]
     for name, share in (lesion.probabilities or {}).items():
-        meaning = f"Model's class: {name}".replace("\\", "/").encode()[:64].decode(errors="ignore")
+        meaning = long_string(f"Model's class: {name}")
         method = Concept(f"C-{hashlib.sha256(name.encode()).hexdigest()[:12]}", _SCHEME, meaning)
         measurements.append(
             hd.sr.Measurement(
@@ -175,13 +214,13 @@ def _group(lesion: LesionResult, source: Dataset, manifest: Manifest, tracking_u
         )
     frames = [lesion.frame_number] if lesion.frame_number else None
     image = hd.sr.SourceImageForRegion(source.SOPClassUID, source.SOPInstanceUID, frames)
-    is_nodule = manifest.applicability.lesion_kind == "lung nodule" and not lesion.abstained
+    finding = _finding(lesion, manifest)
     group = hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(tracking_uid, lesion.id),
         # SCOORD counts from the first pixel's corner.
         referenced_region=hd.sr.ImageRegion("POINT", np.array([lesion.center_pixel]) + 0.5, image),
-        finding_type=_NODULE if is_nodule else _LESION,
-        finding_sites=[hd.sr.FindingSite(_LUNG)] if is_nodule else None,
+        finding_type=finding,
+        finding_sites=[hd.sr.FindingSite(_LUNG)] if finding is _NODULE else None,
         algorithm_id=algorithm,
         measurements=measurements or None,
     )

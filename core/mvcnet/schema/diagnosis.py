@@ -10,7 +10,7 @@ from mvcnet.geometry import Array, LpsPoint, PixelPoint, Point, VoxelPoint
 from mvcnet.schema.library import SimilarLesion
 from mvcnet.schema.measurements import Measurements
 
-ReportKind = Literal["report", "key_image"]
+ReportKind = Literal["report", "key_image", "segmentation"]
 
 
 class Placement(BaseModel):
@@ -125,7 +125,7 @@ class ScanFacts(BaseModel):
 
 
 class DicomFile(BaseModel):
-    """A report or a key image."""
+    """A report, a key image or a segmentation."""
 
     kind: ReportKind
     sop_instance_uid: str
