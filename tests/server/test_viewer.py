@@ -226,6 +226,9 @@ def test_the_scan_and_the_image_are_named_and_so_are_downloads(page):
     expect(page.locator(".pane.axial b")).to_have_text("axial · image 20")
     marked(page, LARGE)
     assert downloaded(page, "JSON")[0] == "P-7_2024-03-05_series-1_lesion-1.json"
+    name, path = downloaded(page, "DICOM SEG")
+    assert name == "P-7_2024-03-05_series-1_segmentation.dcm"
+    assert [segment.SegmentLabel for segment in pydicom.dcmread(path).SegmentSequence] == ["1"]
     assert "Ada" not in page.evaluate("JSON.stringify([sessionStorage, localStorage])")
 
 
@@ -366,9 +369,9 @@ def test_each_series_keeps_its_marks_however_quickly_they_are_switched(blank, pr
     slow.wait()
     series.select_option(index=1)
     wait_for_scan(page)
-    asked = proxy.calls.count("GET /v1/model")  # the last call of an opening
+    asked = proxy.calls.count("GET /v1/model?")  # the last call of an opening
     slow.open()
-    services.wait_until(lambda: proxy.calls.count("GET /v1/model") > asked)
+    services.wait_until(lambda: proxy.calls.count("GET /v1/model?") > asked)
     marked(page, SMALL)
     expect_lesions(page, {1: 8})
     series.select_option(index=0)
@@ -428,6 +431,15 @@ def test_a_replaced_scan_that_was_not_deleted_is_deleted_after_a_reload(page, pr
     expect(alert(page)).to_contain_text("An earlier scan is still on the gateway")
     page.reload()
     services.wait_until(lambda: len(held()) == 1)
+
+
+def test_a_reload_while_a_scan_opens_leaves_nothing_on_the_gateway(blank, proxy, held, folder):
+    slow = proxy.hold("GET .*/geometry")
+    choose(blank, folder)
+    slow.wait()
+    blank.reload()
+    services.wait_until(lambda: not held())
+    slow.open()
 
 
 def test_a_failed_save_shows_in_the_window_whichever_lesion_is_chosen(page, proxy, library):

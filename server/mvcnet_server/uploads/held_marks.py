@@ -4,9 +4,8 @@ from pydantic import BaseModel, Field
 
 from mvcnet.errors import MvcnetError
 from mvcnet.marks import read_marks
-from mvcnet.marks.placing import PassedOver
 from mvcnet.scan import Scan
-from mvcnet.schema import Lesion
+from mvcnet.schema import Lesion, PassedOver
 from mvcnet_server.uploads.held_scans import HeldScans
 
 
@@ -27,9 +26,12 @@ def place_marks(held: HeldScans, marks_id: str, scan: Scan) -> PlacedMarks:
                 marked = read_marks(files, policy=scan.policy).on(scan)
             except MvcnetError as error:
                 more = f" and {len(files) - 1} more" if len(files) > 1 else ""
-                placed.passed_over.append(PassedOver(files[0].name + more, error.detail))
+                name = files[0].name + more
+                placed.passed_over.append(PassedOver(name=name, reason=error.detail))
                 continue
             placed.lesions += marked.lesions
-            placed.passed_over += marked.passed_over
+            placed.passed_over += [
+                PassedOver(name=m.name, reason=m.reason) for m in marked.passed_over
+            ]
             scan.policy.limits.check_lesions(len(placed.lesions))
     return placed

@@ -14,11 +14,11 @@ export const rememberedUndeleted = () => read("undeleted") ?? [];
 export const rememberedWork = (workKey) => read(`work ${workKey}`) ?? { lesions: [], patientKey: "" };
 
 export function rememberWork() {
-  write("undeleted", state.undeleted);
+  write("undeleted", [...state.undeleted, ...state.arriving]);
   if (!state.scan) return;
   const { workKey, lesions, selected, patientKey, crosshair } = state.scan;
   const kept = lesions
     .filter((lesion) => !lesion.isMiss)
-    .map(({ number, name, request, label }) => ({ number, name, request, label }));
+    .map(({ number, request, label }) => ({ number, request, label }));
   write(`work ${workKey}`, { lesions: kept, selectedNumber: selected?.number, patientKey, crosshair });
 }

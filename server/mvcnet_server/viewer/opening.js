@@ -87,6 +87,8 @@ function attempt(failure, steps) {
 
 async function uploadAndShow(source, opening, { seriesIndex } = {}) {
   const upload = { ...(await send(source.files, opening)), source };
+  state.arriving.add(upload.id);
+  changed();
   try {
     opening.controller.signal.throwIfAborted();
     if (!upload.series.length && !state.scan)
@@ -99,6 +101,7 @@ async function uploadAndShow(source, opening, { seriesIndex } = {}) {
     if (upload.series.length > 1 && !state.scan && opening === state.opening) adopt(upload, null);
     throw error;
   } finally {
+    state.arriving.delete(upload.id);
     if (upload !== state.upload) release(upload.id);
   }
 }
@@ -127,6 +130,7 @@ async function show(upload, seriesIndex, opening) {
 
 function adopt(upload, scan) {
   const last = rememberedUpload();
+  state.arriving.delete(upload.id);
   if (last && last.id !== upload.id) release(last.id);
   rememberUpload({
     id: upload.id,

@@ -8,6 +8,7 @@ export const state = {
   opening: null, // { text, share, controller } while a scan is on its way
   upload: null, // the gateway's description of the held files, and the files while this page has them
   scan: null, // the series on screen, with its lesions
+  arriving: new Set(), // the ids of uploads that are held, but not yet on screen
   undeleted: [], // the ids of uploads that the gateway has still to delete
   notices: new Map(), // by topic
   pictures: new Map(), // by address

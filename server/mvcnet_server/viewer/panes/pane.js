@@ -16,6 +16,7 @@ const MOST_ZOOM = 16;
 class Pane {
   #loadingFor = null;
   #followed = null;
+  #painted = [];
 
   constructor(plane) {
     Object.assign(this, { plane, axes: PLANES[plane], scan: null, shown: null, failure: null, drag: null });
@@ -39,7 +40,7 @@ class Pane {
     if (shown && shown.window !== state.window) {
       Object.assign(shown, { window: state.window, picture: windowed(shown.hu, this.size, state.window) });
     }
-    paint(this);
+    this.#paintIfChanged();
     canvas.dataset.slice = shown?.index ?? "";
     this.#load();
   }
@@ -95,6 +96,16 @@ class Pane {
     const zoom = Math.min(Math.max(this.zoom * factor, 1), MOST_ZOOM);
     const middle = this.middle.map((value, axis) => fixed[axis] + ((value - fixed[axis]) * this.zoom) / zoom);
     changed(this, { zoom, middle: zoom === 1 ? this.scan.middle : middle });
+  }
+
+  /** The page is drawn at every move of the mouse, and most moves change nothing in a pane. */
+  #paintIfChanged() {
+    const { canvas, scan } = this;
+    const view = [canvas, canvas.clientWidth, canvas.clientHeight, this.zoom, this.middle, this.drag?.end];
+    const lesions = scan.lesions.flatMap((lesion) => [lesion.result, lesion.number, lesion.isMiss]);
+    const inputs = [...view, this.shown?.picture, scan.crosshair, scan.selected, scan.lesions, ...lesions];
+    if (inputs.some((input, index) => input !== this.#painted[index])) paint(this);
+    this.#painted = inputs;
   }
 
   #keepCrosshairInView() {

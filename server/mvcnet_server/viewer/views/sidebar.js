@@ -76,6 +76,6 @@ const passedOver = (marks) =>
     h(
       "ul",
       {},
-      marks.map(({ name, reason }) => h("li", {}, h("b", {}, name), ` ${plain(reason)}`)),
+      marks.map(({ name, reason }) => h("li", {}, h("b", {}, name), `: ${plain(reason)}`)),
     ),
   );
