@@ -12,7 +12,12 @@ from tests.support.viewer import axial, open_page, wait_for_scan
 
 _NEXT_SLICE = """(canvas, key) => new Promise((done) => {
   const started = performance.now();
-  const drawn = new MutationObserver(() => (drawn.disconnect(), done(performance.now() - started)));
+  const before = canvas.dataset.slice;
+  const drawn = new MutationObserver(() => {
+    if (canvas.dataset.slice === before) return;
+    drawn.disconnect();
+    done(performance.now() - started);
+  });
   drawn.observe(canvas, { attributeFilter: ["data-slice"] });
   canvas.dispatchEvent(new KeyboardEvent("keydown", { key }));
 })"""
