@@ -63,7 +63,8 @@ def test_a_diagnosis_writes_only_in_the_data_folder_and_calls_nobody(
     calls = traced([sys.executable, *start, *DIAGNOSE], tmp_path)
     peers = set(re.findall(r'port=htons\((\d+)\).*?"([^"]+)"', "\n".join(calls)))
     writes = [call for call in calls if re.search(r"O_WRONLY|O_RDWR|O_CREAT|mkdir|creat\(", call)]
-    written = {re.search(r'"(.*?)"', call)[1] for call in writes}
+    # strace prints an interrupted call on two lines, and only the first has its path.
+    written = {re.search(r'"(.*?)"', call)[1] for call in writes if "resumed>" not in call}
     outside = {path for path in written if not path.startswith(str(tmp_path / "data"))}
     assert (peers, outside - {os.devnull}) == (expected_peers, set())
     assert [path for name in FOLDERS for path in (tmp_path / name).iterdir()] == []

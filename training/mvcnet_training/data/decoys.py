@@ -63,10 +63,8 @@ def _clear_of(block: Block, lesions: Iterable[tuple[Array, float]]) -> Array:
     for center_lps_mm, radius_mm in lesions:
         center = np.linalg.solve(block.steps_lps_mm.T, center_lps_mm - block.origin_lps_mm)
         parts = zip(axes, center, block.spacing_mm, strict=True)
-        squared = sum(
-            ((axis - at) * spacing).astype(np.float32) ** 2 for axis, at, spacing in parts
-        )
-        is_clear &= squared > (radius_mm + CLEARANCE_MM) ** 2
+        squares: list[Array] = [((a - at) * mm).astype(np.float32) ** 2 for a, at, mm in parts]
+        is_clear &= squares[0] + squares[1] + squares[2] > (radius_mm + CLEARANCE_MM) ** 2
     return is_clear
 
 
