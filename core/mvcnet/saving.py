@@ -64,7 +64,7 @@ class Output:
         if target.is_dir():
             raise self._refusal("is a folder. Name a file.")
         self.check()
-        with explaining_full_disk(target), replacing(target) as partial:
+        with claiming(target), explaining_full_disk(target), replacing(target) as partial:
             with explaining_full_disk(target):  # while the partial file still fills it
                 yield partial
             self.check()  # the user may have saved a file there meanwhile
@@ -85,17 +85,13 @@ class Output:
         stays = target.exists() and not _can_be_moved(target)
         scratch = (target if stays else target.parent) / f"{_PARTIAL}{target.name}"
         draft, old = scratch / "new", scratch / "old"
-        shutil.rmtree(scratch, ignore_errors=True)  # what a killed run left
-        try:
-            with explaining_full_disk(scratch):
-                draft.mkdir(parents=True)
-                yield draft
-                for path in filter(Path.is_file, draft.rglob("*")):
-                    _flush(path)
-                self.check()
-                (_swap_entries if stays else _swap)(target, draft, old)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+        with _working_in(scratch, target), explaining_full_disk(scratch):
+            draft.mkdir()
+            yield draft
+            for path in filter(Path.is_file, draft.rglob("*")):
+                _flush(path)
+            self.check()
+            (_swap_entries if stays else _swap)(target, draft, old)
         _write_seal(target, self._seal(target))
 
     def _seal(self, target: Path) -> bytes:
@@ -129,6 +125,36 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
+def claiming(path: Path, lock_folder: Path | None = None) -> Iterator[None]:
+    """Refuse if another run is writing `path`, and keep others from it until the block ends."""
+    # A file of its own, since a lock on an SMB share also keeps its holder's other handles out.
+    lock = (lock_folder or path.parent) / f"{_PARTIAL}{path.name}.lock"
+    with explaining_full_disk(lock):
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        file = lock.open("ab")
+    with file:
+        if not _take_lock(file.fileno()):
+            reason = f"Another run is writing {path}. Wait for it, or name another output."
+            raise refusal(Code.OUTPUT_EXISTS, reason)
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows removes no open file
+                lock.unlink()
+
+
+def _take_lock(descriptor: int) -> bool:
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:  # on a file system that has no locks, go on without
+            return not isinstance(error, BlockingIOError)
+    return True
+
+
+@contextmanager
 def explaining_full_disk(path: Path) -> Iterator[None]:
     """Turn a failure to write at `path` into a refusal that says so, if its disk is full."""
     try:
@@ -144,6 +170,26 @@ def explaining_full_disk(path: Path) -> Iterator[None]:
             Code.STORAGE_UNAVAILABLE,
             f"The disk that holds {folder} is full. Make room, and run this again.",
         ) from error
+
+
+@contextmanager
+def _working_in(scratch: Path, target: Path) -> Iterator[None]:
+    """Claim a folder's scratch folder, clear it of what a killed run left, and remove it after."""
+
+    def clear() -> None:
+        for path in filter(Path.is_dir, scratch.iterdir()):
+            shutil.rmtree(path, ignore_errors=True)
+
+    try:
+        with claiming(target, scratch):
+            clear()
+            try:
+                yield
+            finally:
+                clear()
+    finally:
+        with suppress(OSError):  # it is not empty if it is another run's
+            scratch.rmdir()
 
 
 def _flush(path: Path) -> None:

@@ -13,7 +13,8 @@ from mvcnet.geometry import Region
 from mvcnet.marks import read_marks
 from mvcnet.model import Engine, ServedModel
 from mvcnet.scan import Policy, ScanFile, ScanSource
-from mvcnet.schema import Diagnosis, Labelling, Options, StoredLesion
+from mvcnet.schema import Diagnosis, Labelling, Options
+from mvcnet.schema.added import AddedLesions
 from mvcnet.tables import stored_side_mm
 from mvcnet_server.inference import Diagnoser, open_engine
 from mvcnet_server.library.library import Library
@@ -54,7 +55,7 @@ class Service:
     def diagnose(self, form: Submission[Options]) -> Diagnosis:
         """Diagnose the lesions of an upload or a held scan, or Regions."""
         if form.regions:
-            regions = self._decoded(form.regions)
+            regions = self.decoded_regions(form.regions)
             return pipeline.diagnose_regions(self.diagnoser, regions, form.extras)
         source, targets = self._scan_and_targets(form)
         outcome = pipeline.diagnose(
@@ -62,16 +63,23 @@ class Service:
         )
         return outcome.as_reply()
 
-    def add_lesions(self, form: Submission[Labelling]) -> list[StoredLesion]:
+    def add_lesions(self, form: Submission[Labelling]) -> AddedLesions:
         """Add the lesions of an upload or a held scan, or Regions, to the library."""
         if form.regions:
-            return self.library.add(self._decoded(form.regions), form.extras)
+            added = self.library.add(self.decoded_regions(form.regions), form.extras)
+            return AddedLesions(lesions=added, count=len(added))
         source, targets = self._scan_and_targets(form)
         with timed("read"):
             cut = pipeline.cut_lesions(
                 source, targets, stored_side_mm, form.choice.series_uid, policy=self.policy
             )
-        return self.library.add(cut.regions, form.extras)
+        added = self.library.add(cut.regions, form.extras)
+        return AddedLesions(lesions=added, count=len(added), passed_over=list(cut.passed_over))
+
+    def decoded_regions(self, files: Sequence[ScanFile]) -> list[Region]:
+        """Read a request's Regions, unless together they pass the limit."""
+        self.policy.limits.check_regions(sum(file.size for file in files) // 2)
+        return [Region.from_bytes(file.read()) for file in files]
 
     def _scan_and_targets(self, form: Submission[Any]) -> tuple[ScanSource, pipeline.Targets]:
         choice, marks = form.choice, None
@@ -82,10 +90,6 @@ class Service:
         if marks and choice.series_uid is None:  # the marks choose the series
             return self.held.files(choice.scan_id), marks
         return self.held.scan(choice.scan_id, choice.series_uid), marks or form.lesions
-
-    def _decoded(self, files: Sequence[ScanFile]) -> list[Region]:
-        self.policy.limits.check_regions(sum(file.size for file in files) // 2)
-        return [Region.from_bytes(file.read()) for file in files]
 
 
 @contextmanager

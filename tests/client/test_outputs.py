@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from mvcnet.saving import claiming
 from tests.support.disks import small_disk
 
 POINT = ["--center-lps-mm", "-78,18,22", "--diameter-mm", "22"]
@@ -43,6 +44,15 @@ def test_a_file_that_only_has_the_journals_name_is_kept(cli, gateway, table):
     flags = ["-o", table.with_name("out.csv"), "--server", gateway.url]
     assert "[output_exists]" in cli("batch", table, *flags, status=1)
     assert diary.read_text() == "Monday"
+
+
+def test_a_second_batch_leaves_the_journal_of_a_running_one_alone(cli, gateway, table):
+    journal = table.with_name("out.csv.journal")
+    journal.touch()
+    flags = ["-o", table.with_name("out.csv"), "--server", gateway.url]
+    with claiming(journal):
+        assert "Another run" in cli("batch", table, *flags, status=1)
+    assert journal.read_bytes() == b""
 
 
 def test_a_preview_never_replaces_the_scan(cli, gateway, chest_volume, tmp_path):

@@ -92,3 +92,16 @@ def test_a_full_disk_is_named_and_the_earlier_folder_stays(tmp_path, name):
         with pytest.raises(MvcnetError, match="is full"):
             fill(output, a="2", b="x" * 100_000)
         assert [path.read_text() for path in disk.rglob("*") if path.is_file()] == ["1"]
+
+
+def test_a_second_run_leaves_the_work_of_the_first_alone(tmp_path):
+    file, folder = Output(tmp_path / "a.csv", "batch"), Output(tmp_path / "cubes", "export")
+    with file.file() as partial, folder.folder() as draft:
+        partial.write_text("first")
+        (draft / "one").write_text("first")
+        with pytest.raises(MvcnetError, match="Another run"):
+            file.write_bytes(b"second")
+        with pytest.raises(MvcnetError, match="Another run"):
+            fill(folder, two="second")
+    assert sorted(os.listdir(tmp_path)) == ["a.csv", "cubes"]
+    assert (file.path.read_text(), os.listdir(folder.path)) == ("first", ["one"])

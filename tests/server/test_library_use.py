@@ -7,7 +7,8 @@ import httpx
 import pytest
 import SimpleITK as sitk
 
-from mvcnet.schema import Labelling
+from mvcnet.cli import main
+from mvcnet.schema import Labelling, PacsRequest
 from mvcnet_client import Client
 from mvcnet_server.demo.process import running_gateway
 from tests.support.checks import assert_problem, post
@@ -33,6 +34,17 @@ def site(tmp_path):
 @pytest.fixture
 def library(cli, site):
     return lambda *arguments, **options: cli("library", *arguments, "--server", site.url, **options)
+
+
+@pytest.fixture
+def notes_of_import(site, capsys):
+    """Imports a table with no failing row, and gives what was said of single rows."""
+
+    def run(path):
+        assert main(["library", "import", str(path), "--server", site.url]) == 0
+        return capsys.readouterr().err
+
+    return run
 
 
 def table(folder, *rows):
@@ -99,6 +111,57 @@ def test_an_import_undoes_no_relabel_and_no_erasure_unless_asked(site, library, 
     assert [s.label for s in site.list_lesions()] == ["benign", "malignant"]
 
 
+def test_a_later_table_changes_its_own_cells_and_keeps_the_others(
+    site, library, notes_of_import, tmp_path
+):
+    library("import", table(tmp_path, FIRST))
+    later = tmp_path / "later.csv"
+
+    def write(header, cells):
+        later.write_text(f"scan,x_mm,y_mm,z_mm,{header}\na.mha,11.3,-23.7,41.9,{cells}")
+        return later
+
+    assert "1 already there" in library("import", write("Note", "=1+1"))
+    write("Follow-up (months),Note,Stage", ",grew,IA")
+    assert "column Note '=1+1' (the table has 'grew')" in notes_of_import(later)
+    assert "1 changed" in library("import", later, "--overwrite")
+    cells = {"Follow-up (months)": "007", "Note": "grew", "Stage": "IA"}
+    assert said(site) == [("N-1", "benign", "P1", cells)]
+    library("add", tmp_path / "a.mha", "--annotations", write("Stage", "IB"))
+    assert said(site) == [("N-1", "benign", "P1", cells | {"Stage": "IB"})]
+
+    library("import", write("Long", "x" * 9000), "--overwrite")
+    errors = library("import", write("Longer", "x" * 9000), "--overwrite", status=1)
+    assert "line 2: metadata: it is larger" in errors
+    as_format_1 = {"my_note": "old"}
+    site.add_lesions(tmp_path / "a.mha", at(CENTER), metadata=as_format_1)
+    assert "1 already there" in library("import", write("My Note", "old"))
+    assert site.list_lesions()[0].metadata == as_format_1
+
+
+def test_a_second_row_of_a_lesion_fills_gaps_and_loses_no_cell_unsaid(
+    site, notes_of_import, tmp_path
+):
+    rows = "N-1,a.mha,11.3,-23.7,41.9,,P1,,first", "N-9,a.mha,12.3,-23.7,41.9,benign,,12,second"
+    printed = notes_of_import(table(tmp_path, *rows))
+    assert "line 3: table.csv, line 2 marks the same lesion" in printed
+    assert "own id 'N-1' (the table has 'N-9')" in printed
+    assert "column Note 'first' (the table has 'second')" in printed
+    assert said(site) == [("N-1", "benign", "P1", {"Note": "first", "Follow-up (months)": "12"})]
+
+
+def test_an_erased_lesion_stays_erased_at_any_point_and_its_neighbour_is_added(
+    site, library, tmp_path
+):
+    library("import", table(tmp_path, FIRST))
+    (lesion,) = site.list_lesions()
+    errors = library("erase", "mistyped", lesion.id, status=1)
+    assert "Erased 1 of 2" in errors and "'mistyped'" in errors
+    others = [FIRST.replace("11.3,-23.7", point) for point in ("14,-23.7", "9.5,-21.5")]
+    assert "1 added, 2 left erased" in library("import", table(tmp_path, *others, SECOND))
+    assert "1 added" in library("import", table(tmp_path, FIRST.replace("a.mha", "b.mha")))
+
+
 def test_an_import_refuses_rows_that_give_one_lesion_two_labels(site, library, tmp_path):
     rival = "N-3,a.mha,12.3,-23.7,41.9,malignant,P1,,"
     errors = library("import", table(tmp_path, FIRST, SECOND, rival), status=1)
@@ -157,6 +220,10 @@ def test_a_mark_that_gives_no_lesion_is_named(site, tmp_path, caplog):
     (path := tmp_path / "points.mrk.json").write_text(json.dumps({"markups": markups}))
     assert len(site.add_lesions(tmp_path / "a.mha", annotations=path)) == 1
     assert "The mark 'Angle' is not added." in caplog.text
+    scan = (tmp_path / "a.mha").read_bytes()
+    files = [("annotations", (path.name, path.read_bytes())), ("files", ("a.mha", scan))]
+    reply = httpx.post(f"{site.url}/v1/lesions", files=files, timeout=60).json()
+    assert (reply["count"], [mark["name"] for mark in reply["passed_over"]]) == (1, ["Angle"])
 
 
 def test_labels_are_trimmed_and_the_example_in_the_docs_changes_nothing(site):
@@ -171,6 +238,8 @@ def test_labels_are_trimmed_and_the_example_in_the_docs_changes_nothing(site):
     assert found.lesions[0].similar == []
     schemas = httpx.get(f"{site.url}/openapi.json").json()["components"]["schemas"]
     (example,) = schemas["Labelling"]["examples"]
+    (pacs_example,) = schemas["PacsRequest"]["examples"]
+    assert PacsRequest(**pacs_example).store_report is False
     httpx.patch(f"{site.url}/v1/lesions/{lesion.id}", json=example).raise_for_status()
     assert site.get_lesion(lesion.id) == lesion
     assert site.relabel_lesion(lesion.id, label=" ", own_id="N-1").label is None
@@ -219,6 +288,9 @@ def test_an_export_replaces_only_its_own_files(site, library, tmp_path):
     assert (out / "lesions.csv").read_text() == "edited"
     library("export", out, "--overwrite")
     assert (out / "notes.txt").read_text() == "mine"
+    (out / "cubes/patient-7.mha").write_text("my scan")
+    assert "patient-7.mha is not from" in library("export", out, "--overwrite", status=1)
+    assert (out / "cubes/patient-7.mha").read_text() == "my scan"
 
 
 def test_an_export_to_a_full_disk_leaves_nothing_and_can_be_run_again(site, library, tmp_path):

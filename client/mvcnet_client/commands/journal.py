@@ -51,10 +51,8 @@ class Journal:
             file.write("\n" + json.dumps([key, record], default=np.ndarray.tolist))
             file.flush()
 
-        with explaining_full_disk(self.path):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a", encoding="utf-8") as file:
-                yield append
+        with explaining_full_disk(self.path), self.path.open("a", encoding="utf-8") as file:
+            yield append
 
 
 def _with_arrays(record: Record) -> Record:

@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from mvcnet.cli import Commands, add_overwrite_argument, command_group
+from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet_client.commands.arguments import (
     SCAN_HELP,
     add_lesion_arguments,
@@ -85,9 +86,22 @@ def _relabel(args: Namespace) -> None:
 
 
 def _erase(args: Namespace) -> None:
+    """One mistyped id must not keep the lesions after it in the library."""
+    lesion_ids, unknown = list(dict.fromkeys(args.id)), []
     with connect(args) as client:
-        for lesion_id in args.id:
-            client.erase_lesion(lesion_id)
+        for lesion_id in lesion_ids:
+            try:
+                client.erase_lesion(lesion_id)
+            except MvcnetError as error:
+                if error.code != Code.NOT_FOUND:
+                    raise
+                unknown.append(repr(lesion_id))
+    if unknown:
+        raise refusal(
+            Code.NOT_FOUND,
+            f"Erased {len(lesion_ids) - len(unknown)} of {len(lesion_ids)}. The library has no "
+            f"lesion with the id {', '.join(unknown)}. Use the Id of `mvcnet library list`.",
+        )
 
 
 def _import(args: Namespace) -> int:

@@ -1,5 +1,7 @@
 """Moves many lesions into the library from a table, and out of it as a table with cubes."""
 
+import re
+import reprlib
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -24,10 +26,15 @@ from mvcnet.tables import (
     write_table,
 )
 from mvcnet.tables.labellings import cells_of, labelling_of, own_columns
+from mvcnet.tables.own_cells import with_cells
 from mvcnet_client.client import Client
 from mvcnet_client.library_calls import import_regions
 
 _ROWS_AT_ONCE = 16
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = 80
+# An export names a cube by its lesion's id. Those of format 1's libraries were numbered.
+_EXPORTED_CUBE = re.compile(r"([0-9a-f]{24}|\d{6})\.mha")
 _FIELD_WORDS = {"patient_key": "patient key", "lesion_id": "own id"}
 _TALLY_WORDS = {
     "added": "added",
@@ -110,23 +117,42 @@ class TableImport:
             labelling = self._labellings[index]
             rivals = [other for other in indexes if labelling.contradicts(self._labellings[other])]
             if not rivals:
-                wanted = labelling.given | wanted
+                wanted = self._with_row(wanted, index, indexes[0])
             elif self._outcomes[index] != "added":
                 self._refuse_conflict(index, self._rows[rivals[0]].place)
-        changes = {name: value for name, value in wanted.items() if value != getattr(lesion, name)}
-        if any(self._outcomes[index] == "added" for index in indexes):  # later rows fill its gaps
-            self._relabel(lesion, {n: v for n, v in changes.items() if not getattr(lesion, n)})
-        elif changes:
-            index = next(index for index in indexes if self._outcomes[index] != "failed")
-            if self._overwrite:
+        stored = lesion.model_dump(include=set(Labelling.model_fields), exclude_none=True)
+        is_new = any(self._outcomes[index] == "added" for index in indexes)
+        # The later rows of a new lesion only fill its gaps.
+        changes = _changes(stored, _joined(wanted, stored) if is_new else wanted)
+        if not changes:
+            return
+        index = next(index for index in indexes if self._outcomes[index] != "failed")
+        try:
+            if is_new or self._overwrite:
                 self._relabel(lesion, changes)
+        except RequestError as error:  # the metadata has grown too large
+            self._note(index, "failed", error)
+            return
+        if not is_new:
             outcome = "changed" if self._overwrite else "left"
-            self._note(index, outcome, f"{outcome} {_differences(lesion, changes)}.")
+            self._note(index, outcome, f"{outcome} {_differences(stored, changes)}.")
+
+    def _with_row(self, wanted: dict[str, Any], index: int, first: int) -> dict[str, Any]:
+        """Fill gaps from another row of one lesion, and say which of its cells find no room."""
+        given = self._labellings[index].given
+        joined = _joined(given, wanted)
+        dropped = _changes(joined, given)
+        if dropped:
+            reason = (
+                f"{self._rows[first].place} marks the same lesion. "
+                f"Left {_differences(joined, dropped)}."
+            )
+            self._note(index, self._outcomes[index], reason)
+        return joined
 
     def _relabel(self, lesion: StoredLesion, changes: dict[str, Any]) -> None:
-        if changes:
-            keywords = {"own_id" if name == "lesion_id" else name: v for name, v in changes.items()}
-            self._client.relabel_lesion(lesion.id, **keywords)
+        keywords = {"own_id" if name == "lesion_id" else name: v for name, v in changes.items()}
+        self._client.relabel_lesion(lesion.id, **keywords)
 
     def _refuse_conflict(self, index: int, rival: str) -> None:
         reason = f"{rival} marks the same lesion with another label or patient. Keep one of them."
@@ -149,13 +175,33 @@ class TableImport:
         return "\n".join(lines)
 
 
-def _differences(lesion: StoredLesion, changes: Mapping[str, Any]) -> str:
-    return ", ".join(
-        "the metadata"
-        if name == "metadata"
-        else f"the {_FIELD_WORDS.get(name, name)} {getattr(lesion, name) or ''!r} "
-        f"(the table has {value!r})"
+def _joined(fields: Mapping[str, Any], newer: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay one labelling's fields over another's, and its metadata key by key."""
+    metadata = with_cells(fields.get("metadata", {}), newer.get("metadata", {}))
+    return {**fields, **newer, "metadata": metadata}
+
+
+def _changes(fields: Mapping[str, Any], newer: Mapping[str, Any]) -> dict[str, Any]:
+    joined = _joined(fields, newer)
+    return {name: value for name, value in joined.items() if value and value != fields.get(name)}
+
+
+def _differences(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> str:
+    """Name each field or column that differs, with both of its values."""
+    old_cells = fields.get("metadata", {})
+    triples = [
+        (_FIELD_WORDS.get(name, name), fields.get(name, ""), value)
         for name, value in changes.items()
+        if name != "metadata"
+    ]
+    triples += [
+        (f"column {key}", old_cells.get(key, ""), value)
+        for key, value in changes.get("metadata", {}).items()
+        if value != old_cells.get(key)
+    ]
+    return ", ".join(
+        f"the {words} {_SHORT.repr(old)} (the table has {_SHORT.repr(new)})"
+        for words, old, new in triples
     )
 
 
@@ -163,6 +209,7 @@ def export_table(client: Client, folder: Path, overwrite: bool) -> int:
     """Write the library as a table with cubes, and return how many lesions it has."""
     table = Output(folder / TABLE_FILE, "library export", overwrite)
     cubes = Output(folder / "cubes", "library export", overwrite)
+    _check_only_cubes(cubes.path)
     lesions = client.list_lesions()
     if not lesions:
         raise refusal(Code.NOT_FOUND, "The library holds no lesions.")
@@ -177,3 +224,14 @@ def export_table(client: Client, folder: Path, overwrite: bool) -> int:
         (draft / "cubes").rmdir()
         write_table(partial, rows)
     return len(rows)
+
+
+def _check_only_cubes(cubes: Path) -> None:
+    """The folder is replaced whole, which must not take the user's own scans or masks along."""
+    for path in sorted(cubes.glob("[!.]*")):
+        if not _EXPORTED_CUBE.fullmatch(path.name):
+            raise refusal(
+                Code.OUTPUT_EXISTS,
+                f"{path} is not from an export, and would be lost with its folder. "
+                "Move it, or export to another folder.",
+            )

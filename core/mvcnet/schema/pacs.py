@@ -2,13 +2,23 @@
 
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from mvcnet.schema.inputs import Diameter, Lesion, MarkChoice, Options, Uid
+
+# It names no real series and stores nothing. Without it, /docs would set every field at random.
+_EXAMPLE: JsonValue = {
+    "study_uid": "2.25.1",
+    "series_uid": "2.25.2",
+    "lesions": [{"center_lps_mm": [72.0, 77.3, -191.1]}],
+    "store_report": False,
+}
 
 
 class PacsRequest(MarkChoice, Options):
     """A series in a PACS, with `lesions` or with the UID of a mark that is stored there."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     study_uid: Uid
     series_uid: Uid

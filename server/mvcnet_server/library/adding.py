@@ -11,6 +11,7 @@ from typing import Any
 from mvcnet.geometry import Region
 from mvcnet.schema import Labelling, StoredLesion
 from mvcnet.schema.library import ImportedLesion, Outcome
+from mvcnet.tables.own_cells import with_cells
 from mvcnet_server.library.embedding import Embedding
 from mvcnet_server.library.identity import Identity, Known, find_twin, library_id
 from mvcnet_server.library.rows import IN_BOX, Rows, box_around, select_known
@@ -52,13 +53,20 @@ def find_conflicts(arrivals: Sequence[Arrival]) -> list[tuple[int, int]]:
     ]
 
 
-def add(rows: Rows, arrival: Arrival) -> StoredLesion:
-    """Store a lesion. One that is there already takes the given fields and diameter."""
+def add(rows: Rows, arrival: Arrival, joins_metadata: bool) -> StoredLesion:
+    """Store a lesion. One that is there already takes the given fields and diameter.
+
+    With `joins_metadata` it keeps the keys that are not given, as a table's row needs.
+    """
     tick, twin = rows.next_tick(), _stored_twin(rows, arrival)
     if twin is None:
         return rows.lesion(_insert(rows, arrival, tick))
     _meet_again(rows, twin, arrival, tick, may_resize=True)
-    rows.relabel(twin.key, arrival.labelling.given, tick)
+    changes = arrival.labelling.given
+    if joins_metadata and "metadata" in changes:
+        joined = with_cells(rows.lesion(twin.key).metadata, changes["metadata"])
+        changes |= Labelling(metadata=joined).given  # which checks its size
+    rows.relabel(twin.key, changes, tick)
     return rows.lesion(twin.key)
 
 
@@ -66,7 +74,8 @@ def add_unless_known(rows: Rows, arrival: Arrival, restore_erased: bool) -> Impo
     """Store a lesion, and undo nothing that the site has done to it: no relabel and no erasure."""
     tick, twin = rows.next_tick(), _stored_twin(rows, arrival)
     if twin is None:
-        if rows.remembered(arrival.identity) and not restore_erased:
+        digests = arrival.identity.digests + arrival.identity.nearby_digests
+        if not restore_erased and rows.remembered(digests):
             return ImportedLesion(outcome="erased", lesion=None)
         return ImportedLesion(outcome="added", lesion=rows.lesion(_insert(rows, arrival, tick)))
     outcome = _meet_again(rows, twin, arrival, tick, may_resize=False)
@@ -95,7 +104,7 @@ def _insert(rows: Rows, arrival: Arrival, tick: int) -> int:
     rows.connection.execute(regions.insert(), {"key": tick, "region": arrival.region.to_bytes()})
     rows.relabel(tick, arrival.labelling.given, tick)
     rows.save_embedding(tick, arrival.embedding, tick)
-    rows.remember(arrival.identity)
+    rows.remember(arrival.identity.digests)
     return tick
 
 
@@ -107,14 +116,14 @@ def _place(arrival: Arrival, tick: int) -> dict[str, Any]:
 
 def _meet_again(rows: Rows, twin: Known, arrival: Arrival, tick: int, may_resize: bool) -> Outcome:
     """Note the new mark of a stored lesion, and keep its voxels if they are better."""
-    rows.remember(arrival.identity)
+    rows.remember(arrival.identity.digests)
     update = lesions.update().where(lesions.c.key == twin.key)
     if arrival.region.scan_hash != twin.identity.scan_hash:
         rows.connection.execute(update.values(scan_alias=arrival.region.scan_hash))
     stored = rows.region(twin.key)
     if not _is_better(arrival, stored, rows.lesion(twin.key), may_resize):
         return "present"
-    rows.remember(Identity.of(stored))
+    rows.remember(Identity.of(stored).digests)
     region = replace(arrival.region, scan_hash=stored.scan_hash).to_bytes()
     rows.connection.execute(update.values(_place(arrival, tick)))
     rows.connection.execute(regions.update().where(regions.c.key == twin.key).values(region=region))

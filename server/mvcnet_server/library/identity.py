@@ -6,8 +6,10 @@ lattice around its centre. A Region of the same anatomy has the same pattern at 
 """
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -32,6 +34,9 @@ _LEAST_AGREEMENT = 0.78
 _EXACT_HU, _LEAST_TEXTURE = 2, 0.8
 _MOST_VOLUME_RATIO = 2.0
 _SAME_CLICK_MM, _SAME_SIZE_MM = 2.0, 0.1
+# The cells of `place_digests` are part of the stored format. One beside a lesion's own lies within
+# half a diameter along each axis, and so never holds the middle of another lesion of its size.
+_CELLS_A_SIZE_CLASS = 4
 
 
 def library_id(region: Region) -> str:
@@ -92,6 +97,29 @@ class Identity:
         center = repr(self.center_lps_mm.tolist()).encode()
         sources = self.scan_hash, self.probe.tobytes()
         return [hashlib.sha256(center + source).digest()[:16] for source in sources]
+
+    def place_digests(self, scan_alias: bytes | None) -> list[bytes]:
+        """Digest the lesion's rough place and size, once for each hash that its scan has had."""
+        if not self.size_mm:
+            return []
+        scan_hashes = filter(None, (self.scan_hash, scan_alias))
+        return [self._cell_digest(scan_hash, self.size_mm, (0, 0, 0)) for scan_hash in scan_hashes]
+
+    @property
+    def nearby_digests(self) -> list[bytes]:
+        """The place digests that the lesion may have had when it was marked at another point."""
+        if not self.size_mm:
+            return []
+        spread = _MOST_VOLUME_RATIO ** (1 / 3)
+        sizes_mm = self.size_mm / spread, self.size_mm * spread
+        cells = product(sizes_mm, product((-1, 0, 1), repeat=3))
+        return [self._cell_digest(self.scan_hash, size_mm, shift) for size_mm, shift in cells]
+
+    def _cell_digest(self, scan_hash: bytes, size_mm: float, shift: Sequence[int]) -> bytes:
+        size_class = math.floor(math.log2(size_mm))
+        side_mm = 2.0**size_class / _CELLS_A_SIZE_CLASS
+        cell = np.floor(self.middle_lps_mm / side_mm).astype(int) + shift
+        return hashlib.sha256(repr((size_class, cell.tolist())).encode() + scan_hash).digest()[:16]
 
 
 @dataclass(frozen=True, eq=False)

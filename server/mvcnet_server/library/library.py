@@ -48,8 +48,9 @@ class Library:
                 f"Lesions {first + 1} and {second + 1} are one lesion, with different labels or "
                 "patients. Keep one of them.",
             )
+        joins_metadata = "metadata" not in labelling.given
         with self.store.transaction() as rows:
-            added = [adding.add(rows, arrival) for arrival in arrivals]
+            added = [adding.add(rows, arrival, joins_metadata) for arrival in arrivals]
         for lesion in added:
             log("lesion added", lesion_id=lesion.id)
         return added

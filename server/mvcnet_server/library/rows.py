@@ -85,14 +85,14 @@ class Rows:
             vectors.insert(), {"key": key, "fingerprint": self.fingerprint, **values}
         )
 
-    def remembered(self, identity: Identity) -> set[bytes]:
+    def remembered(self, digests: Sequence[bytes]) -> set[bytes]:
         """Find those of a mark's digests that the library has seen."""
-        query = sa.select(marks.c.digest).where(marks.c.digest.in_(identity.digests))
+        query = sa.select(marks.c.digest).where(marks.c.digest.in_(digests))
         return set(self.connection.scalars(query))
 
-    def remember(self, identity: Identity) -> None:
-        """Note that a mark has been in the library."""
-        for digest in set(identity.digests) - self.remembered(identity):
+    def remember(self, digests: Sequence[bytes]) -> None:
+        """Note, by its digests, that a mark has been in the library."""
+        for digest in set(digests) - self.remembered(digests):
             self.connection.execute(marks.insert(), {"digest": digest})
 
 

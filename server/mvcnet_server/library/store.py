@@ -75,7 +75,9 @@ class Store:
         """Delete a lesion's rows, and leave word for the indexes and for later imports."""
         with self.transaction() as rows:
             tick, key = rows.next_tick(), rows.key_of(identifier)
-            rows.remember(Identity.of(rows.region(key)))
+            rows.remember(Identity.of(rows.region(key)).digests)
+            (known,) = rows.known(select_known(self._fingerprint).where(lesions.c.key == key))
+            rows.remember(known.identity.place_digests(known.scan_alias))
             for table in (vectors, regions, lesions):
                 rows.connection.execute(table.delete().where(table.c.key == key))
             rows.connection.execute(erasures.insert(), {"tick": tick, "key": key})

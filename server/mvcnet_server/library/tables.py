@@ -68,6 +68,6 @@ erasures = Table(
     Column("key", BigInteger, nullable=False),
 )
 
-# One-way digests of the marks that were ever added. A mark that is here, and is no stored lesion,
-# was erased.
+# One-way digests of the marks that were ever added, and of the places of erased lesions. A mark
+# that is here, and is no stored lesion, was erased.
 marks = Table("marks", metadata, Column("digest", LargeBinary, primary_key=True))

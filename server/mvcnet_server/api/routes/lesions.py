@@ -12,6 +12,7 @@ from mvcnet.geometry import Region
 from mvcnet.marks.labellings import table_labellings
 from mvcnet.reports.preview import lesion_picture, png
 from mvcnet.schema import Labelling, Lesion, StoredLesion, StoredLesions, Text
+from mvcnet.schema.added import AddedLesions
 from mvcnet.schema.library import Addition, Import, ImportedLesion, ImportedLesions, LesionFilter
 from mvcnet.tables import stored_side_mm
 from mvcnet_server.api.forms import describe_form
@@ -35,17 +36,17 @@ class PageQuery(LesionFilter):
 @router.post(
     "",
     status_code=201,
-    response_model=StoredLesions,
+    response_model=AddedLesions,
     openapi_extra=describe_form(Lesion, ScanChoice, Addition),
 )
 async def add_lesions(request: Request) -> Response:
     """Add lesions to the library. One that is there already takes the fields that are given."""
     async with lesion_form(request, Addition, stored_side_mm) as form:
         added = await run_sync(_add, service_of(request), form)
-    return json_reply(StoredLesions(lesions=added, count=len(added)), 201)
+    return json_reply(added, 201)
 
 
-def _add(service: Service, form: Submission[Addition]) -> list[StoredLesion]:
+def _add(service: Service, form: Submission[Addition]) -> AddedLesions:
     each = [Labelling(lesion_id=lesion.id) for lesion in form.lesions]
     each = each or table_labellings(form.annotations, service.policy, form.choice.mark_names)
     addition = form.extras.with_each(each)
@@ -68,9 +69,7 @@ async def import_lesions(request: Request) -> Response:
 def _import(service: Service, form: Submission[Import]) -> list[ImportedLesion]:
     if not form.regions:
         raise refusal(Code.INVALID_REQUEST, "An import takes regions. Send a scan with POST.")
-    service.policy.limits.check_regions(sum(file.size for file in form.regions) // 2)
-    regions = [Region.from_bytes(file.read()) for file in form.regions]
-    return service.library.import_regions(regions, form.extras)
+    return service.library.import_regions(service.decoded_regions(form.regions), form.extras)
 
 
 @router.get("")
