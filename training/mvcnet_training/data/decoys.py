@@ -62,8 +62,8 @@ def _clear_of(block: Block, lesions: Iterable[tuple[Array, float]]) -> Array:
     axes = np.indices(is_clear.shape, sparse=True)
     for center_lps_mm, radius_mm in lesions:
         center = np.linalg.solve(block.steps_lps_mm.T, center_lps_mm - block.origin_lps_mm)
-        parts = zip(axes, center, block.spacing_mm, strict=True)
-        squares: list[Array] = [((a - at) * mm).astype(np.float32) ** 2 for a, at, mm in parts]
+        offsets_mm = [(axes[k] - center[k]) * block.spacing_mm[k] for k in range(3)]
+        squares = [offsets.astype(np.float32) ** 2 for offsets in offsets_mm]
         is_clear &= squares[0] + squares[1] + squares[2] > (radius_mm + CLEARANCE_MM) ** 2
     return is_clear
 

@@ -64,7 +64,9 @@ def with_readers(
                 )
                 errors["model"].append(_errors(model, (masks, volumes, diameters)))
                 errors["one reader"].append(_errors(reader, (masks, volumes, diameters)))
-        if rating and all(rating[0] in line.cells for line in lines):
+                if run.outlines[row]:
+                    errors["model, where outlined"].append(errors["model"][-1])
+        if rating and run.is_answered[row] and all(rating[0] in line.cells for line in lines):
             given = [line.number(rating[0]) for line in lines]
             predicted = run.attributes[rating[0]][row]
             ratings += [(predicted, own, np.mean(others)) for own, others in _left_out(given)]
@@ -118,26 +120,26 @@ def _ratings(rows: Array, rating: Rating) -> Figures:
     is_clear = np.abs(others - rating.midpoint) >= _CLEAR_OF_MIDPOINT
     labels = others[is_clear] > rating.midpoint
     figures = {
-        "rank correlation of the rating": {
+        "rank correlation of the rating, where answered": {
             who: rounded(spearmanr(given, others).statistic) for who, given in both.items()
         }
     }
     if len(set(labels)) == 2:
-        figures["AUC of the rating"] = {
+        figures["AUC of the rating, where answered"] = {
             who: rounded(roc_auc_score(labels, given[is_clear])) for who, given in both.items()
         }
     return figures
 
 
 def neighbour_gaps(cohort: Cohort, runs: dict[str, Run], columns: Sequence[str]) -> Figures:
-    """The mean gap between a lesion's ratings and its neighbours', in standard deviations."""
+    """The mean gap between an answered lesion's ratings and its neighbours', in deviations."""
     ratings = np.ma.masked_invalid(np.stack([cohort.numbers(column) for column in columns], 1))
     ratings /= ratings.std(axis=0)
     first = next(iter(runs.values()))
     at_random = np.random.default_rng(0).integers(len(ratings), size=first.nearest.shape)
     nearest = {name: run.nearest for name, run in runs.items()} | {"random": at_random}
     return {
-        name: {"gap": rounded(np.abs(ratings[rows] - ratings[:, None])[first.is_scored].mean())}
+        name: {"gap": rounded(np.abs(ratings[rows] - ratings[:, None])[first.is_answered].mean())}
         for name, rows in nearest.items()
     }
 

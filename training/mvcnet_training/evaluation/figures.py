@@ -47,6 +47,12 @@ def label_figures(cohort: Cohort, runs: Runs, rating: Rating | None) -> dict[str
     truth, main = cohort.truth, runs[MODEL]
     rows = scored_rows(truth, main[0])
     rules = {"label column": scores(cohort, runs, truth, with_intervals=True)}
+    if not main[0].is_answered[rows].all():
+        answered = np.where(main[0].is_answered, truth, -1)
+        if answered.max() >= 0:
+            rules["label column, where answered"] = scores(
+                cohort, runs, answered, with_intervals=True
+            )
     if rating:
         above = cohort.numbers(rating.column) - rating.midpoint
         sides = list(map(cohort.classes.index, rating.classes))

@@ -93,8 +93,9 @@ def _tables(figures: dict[str, Any]) -> Iterator[Table]:
     ):
         groups = figures.get(key)
         if groups:
-            rows = [[name, *(f"{v}" for v in values.values())] for name, values in groups.items()]
-            yield title, [["", *next(iter(groups.values()))], *rows]
+            columns = list(next(iter(groups.values())))
+            rows = [[name, *(str(row.get(c, "")) for c in columns)] for name, row in groups.items()]
+            yield title, [["", *columns], *rows]
     rows = [
         [name, actual, *map(str, counts)]
         for name, matrix in figures["confusion"].items()

@@ -143,9 +143,12 @@ def _figures(cohort: Cohort, runs: Runs, recipe: Recipe, plan: Plan) -> dict[str
     figures["attributes"] = {}
     for column, attribute in known.items():
         pairs = np.stack([run.attributes[attribute.name], cohort.numbers(column)])
-        predicted, given = pairs[:, ~np.isnan(pairs).any(axis=0)]
+        is_known = ~np.isnan(pairs).any(axis=0)
+        predicted, given = pairs[:, is_known]
+        answered = pairs[:, is_known & run.is_answered]
         figures["attributes"][attribute.name] = {
             "rank_correlation": rounded(spearmanr(predicted, given).statistic),
+            "rank_correlation_where_answered": rounded(spearmanr(*answered).statistic),
             "mean_error": rounded(np.abs(predicted - given).mean()),
         }
     if known:
