@@ -81,6 +81,7 @@ USABLE = {
     "every UID for each capture": lambda s: scattered(as_captures(s), StudyInstanceUID=uid.generate_uid),
     "no modality": lambda s: changed(s, Modality=""),
     "a map beside it": lambda s: s + changed(large(), ImageType=["DERIVED", "PRIMARY", "VOLUME", "EFF_ATOMIC_NUM"]),
+    "a projection beside it": lambda s: s + changed(large(), ImageType=["DERIVED", "SECONDARY", "REFORMATTED", "MIP"]),
     "a perfusion study's own images": lambda s: changed(s, ImageType=["ORIGINAL", "PRIMARY", "PERFUSION", "NONE"]),
 }  # fmt: skip
 UNUSABLE = {
@@ -93,6 +94,7 @@ UNUSABLE = {
     "two kernels scattered": (lambda s: scattered(s) + scattered(s, ConvolutionKernel="B70"), "ambiguous_series", "2 CT series"),
     "one intercept lost": (lambda s: s[:12] + changed(s[12:13], ["RescaleIntercept"]) + s[13:], "not_hounsfield", "intercept"),
     "blood volume": (lambda s: changed(s, ImageType=["DERIVED", "SECONDARY", "CT_CBV"]), "not_ct", "CBV"),
+    "a projection": (lambda s: changed(s, ImageType=["DERIVED", "PRIMARY", "AXIAL", "CT_SOM5 MIP"]), "not_ct", "MIP"),
     "an unnamed map": (lambda s: changed(s, ImageType=["DERIVED", "PRIMARY", "PERFUSION"]), "not_ct", "perfusion"),
 }  # fmt: skip
 

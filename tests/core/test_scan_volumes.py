@@ -20,7 +20,17 @@ from tests.support.checks import SOLID, assert_same_numbers, refused
 from tests.support.phantoms import CENTER, LESION, SPEC, ramp, save, series, view_points, views_of
 from tests.support.rewriting import read_all, zipped
 from tests.support.services import program
-from tests.support.volumes import FORMS, SHEARED, TO_RAS, by_itk, by_pynrrd, edited, sampled
+from tests.support.volumes import (
+    FORMS,
+    SHEARED,
+    TO_RAS,
+    by_itk,
+    by_nibabel,
+    by_pynrrd,
+    edited,
+    sampled,
+    with_identity,
+)
 
 EXPECTED = ramp(view_points(CENTER, SPEC))
 
@@ -48,6 +58,10 @@ BAD_FORMS = {
     "one file twice": (edited(by_itk("a.mhd"), rb"a\.raw", b"LIST\na.raw\na.raw"), "damaged_file", "twice"),
     "endless skipping": (edited(by_itk("a.nhdr"), b"(?=data file)", b"line skip: 99999999\n"), "damaged_file", "absurd"),
     "empty gzip members": (edited(by_pynrrd("a.nhdr"), data=lambda d: gzip.compress(b"") * 999 + d), "damaged_file", "corrupt"),
+    "a column too few": (edited(by_itk("a.mhd"), b"DimSize = 44", b"DimSize = 43"), "damaged_file", "3840 bytes more"),
+    "a row too few": (edited(by_itk("a.nrrd"), b"sizes: 44 40", b"sizes: 44 39"), "damaged_file", "4224 bytes more"),
+    "too narrow a type": (edited(by_itk("a.mha"), b"MET_FLOAT", b"MET_SHORT"), "damaged_file", "bytes more"),
+    "identity beside voxel sizes": (by_nibabel(edit=lambda image, _: with_identity(image)), "invalid_geometry", "voxel sizes"),
     "bzip2": (by_pynrrd(encoding="bzip2"), "unsupported_encoding", "bzip2"),
 }  # fmt: skip
 

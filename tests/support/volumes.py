@@ -93,6 +93,17 @@ def _stale_qform(image, affine):
     image.set_qform(np.eye(4), 1)
 
 
+def with_identity(image):
+    """As a script leaves it that passes `np.eye(4)`, and then sets the voxel sizes."""
+    image.set_sform(np.eye(4), 2)
+    image.header.set_zooms(np.diag(STRAIGHT))
+
+
+def _identity_beside_qform(image, affine):
+    image.set_qform(affine, 1)
+    with_identity(image)
+
+
 def _in_metres(image, affine):
     image.set_sform(np.diag([1e-3, 1e-3, 1e-3, 1]) @ affine, 1)
     image.header.set_xyzt_units("meter")
@@ -147,6 +158,8 @@ FORMS = {
     "nifti sheared": by_nibabel(SHEARED, edit=lambda image, affine: image.set_qform(affine, 1)),
     "nifti barely skewed": by_nibabel(STRAIGHT + 1e-4),
     "nifti stale qform": by_nibabel(edit=_stale_qform),
+    "nifti identity beside a qform": by_nibabel(edit=_identity_beside_qform),
+    "mhd with a last newline": edited(_MHD, data=lambda d: d + b"\r\n"),
     "nifti qform": by_nibabel(edit=_only_qform),
     "nifti left-handed qform": by_nibabel(TURNED * (1, -1, 1), edit=_only_qform),
     "nifti half-turn qform": by_nibabel(STRAIGHT, edit=_only_qform),

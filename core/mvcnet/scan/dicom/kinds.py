@@ -14,6 +14,8 @@ _MAPS = re.compile(
 _DERIVED_PERFUSION = re.compile(
     r"DERIVED.*\\PERFUSION(?!\\(NONE|MEAN|MAXIMUM|MINIMUM|FILTERED|RESAMPLED))"
 )
+# A slab's brightest or darkest voxels swell or hide a lesion.
+_PROJECTION = re.compile(r"DERIVED.*(?<![A-Z])(MIP|MIN[ _]?IP)(?![A-Z])")
 # Converters write US, unspecified, on ordinary CT, and people spell Hounsfield in many ways.
 _HU_TYPES = re.compile(
     r"|US|UNSPECIFIED|HUS?|CT(NUMBER|VALUE)S?|(HU)?H[AO]?[UW]?N+[DSTZ]*F[EI]+LDS?(U|UNITS?)?(HU)?"
@@ -29,6 +31,8 @@ def other_kind(image_type: str) -> str | None:
     found = _MAPS.search(words)
     if found:
         return f"a derived map ({found[0]})"
+    if _PROJECTION.match(words):
+        return "an intensity projection (MIP)"
     return "a perfusion map" if _DERIVED_PERFUSION.match(words) else None
 
 

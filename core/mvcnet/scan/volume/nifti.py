@@ -63,6 +63,7 @@ def read_nifti_layout(file: ScanFile) -> Layout:
         repeats=repeats,
         rescale=(slope, intercept if math.isfinite(intercept) else 0) if is_scaled else (1, 0),
         fields={"descrip": fields["descrip"][0].partition(b"\0")[0].decode(errors="replace")},
+        missing="orientation, as an affine that fits its voxel sizes",
     )
 
 
@@ -82,13 +83,20 @@ def _unpack(head: bytes) -> tuple[int, str, _Fields]:
 def _placement(fields: _Fields) -> Array | None:
     """The sform comes first: it alone can hold shear, and tools that move a volume update it."""
     qform_code, sform_code = fields["codes"]
-    if sform_code > 0 and any(fields["srow"]):
+    if sform_code > 0 and any(fields["srow"]) and not _is_placeholder(fields):
         ras = np.reshape(fields["srow"], (3, 4)).T
     elif qform_code > 0:
         ras = _qform(fields)
     else:
         return None
     return np.asarray(ras * RAS_TO_LPS * _MM_IN_UNIT.get(fields["xyzt_units"][0] & 7, 1))
+
+
+def _is_placeholder(fields: _Fields) -> bool:
+    """Whether the sform is the identity that scripts pass to nibabel, and pixdim contradicts it."""
+    is_identity = np.array_equal(fields["srow"], np.eye(3, 4).ravel())
+    spacing = np.abs(fields["pixdim"][1:4])
+    return is_identity and bool(spacing.all()) and not np.allclose(spacing, 1, atol=1e-3)
 
 
 def _check_tilt(file: ScanFile, fields: _Fields) -> None:

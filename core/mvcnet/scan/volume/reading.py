@@ -38,6 +38,7 @@ _MOST_BYTES_A_PIXEL = 8
 _MOST_COUNTED = 10_000
 _MOST_AS_TEXT = 1 << 26  # parsing more would take minutes
 _LONGEST_NUMBER = 400
+_MOST_PADDING_BYTES = 16
 _ENDS_EARLY = "its voxels end early"
 
 
@@ -124,6 +125,7 @@ def open_volume(file: ScanFile, others: Sequence[ScanFile], limits: Limits) -> V
         room *= layout.dtype.itemsize if storage.is_text else 1
         if room < storage.skipped_bytes + needed:
             raise data.damaged(_ENDS_EARLY)
+    _check_no_surplus(file, layout, data_files)
     if layout.placement_lps_mm is None:
         raise refusal(
             Code.INVALID_GEOMETRY,
@@ -133,6 +135,20 @@ def open_volume(file: ScanFile, others: Sequence[ScanFile], limits: Limits) -> V
     origin, steps = layout.placement_lps_mm[3], layout.placement_lps_mm[:3]
     check_placement(origin, steps)
     return Volume(file.name, origin, steps, layout, data_files)
+
+
+def _check_no_surplus(header: ScanFile, layout: Layout, data_files: Sequence[ScanFile]) -> None:
+    """Headers for raw data are often typed by hand, and a size that is too small garbles it."""
+    storage = layout.storage
+    is_a_part = storage.start < 0 or storage.skipped_bytes or storage.skipped_lines
+    if storage.is_compressed or storage.is_text or is_a_part:
+        return
+    needed = layout.size[2] * layout.repeats * layout.plane_bytes
+    surplus = sum(data.size - storage.start for data in data_files) - needed
+    # One row or column more in each slice would leave at least this much. Less is padding.
+    least = needed // max(layout.size[:2])
+    if surplus >= max(least, _MOST_PADDING_BYTES * len(data_files)):
+        raise header.damaged(f"its data has {surplus} bytes more than its sizes and type need")
 
 
 def check_placement(origin_lps_mm: Array, steps_lps_mm: Array) -> None:

@@ -13,7 +13,6 @@ from mvcnet.scan.base import Scan
 from mvcnet.scan.hounsfield import check_hounsfield, clipped_hu, judged_slices, patches_of
 from mvcnet.scan.policy import Policy
 from mvcnet.scan.volume import identity
-from mvcnet.scan.volume.reading import VOLUME_SUFFIXES as VOLUME_SUFFIXES
 from mvcnet.scan.volume.reading import Volume, check_placement
 from mvcnet.schema import Lesion, Placement
 
