@@ -164,6 +164,55 @@ def test_an_array_that_was_saved_without_the_scans_geometry(tmp_path):
         row_lesion(row_of(tmp_path, mask="m.nii.gz"), tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("origin", "signs", "cause"),
+    [(0, (1, 1, 1), "no origin"), (0, (-1, -1, 1), "no origin"), (ORIGIN, (1, 1, 1), "mirrored")],
+)
+def test_an_array_that_was_saved_with_a_part_of_the_geometry(tmp_path, origin, signs, cause):
+    affine = nibabel.affines.from_matvec(np.diag(SPACING * signs), origin)
+    nibabel.Nifti1Image(LABELS.T, affine).to_filename(tmp_path / "m.nii")
+    with refused("mark_on_other_scan", cause):
+        marked(tmp_path / "m.nii")
+
+
+def test_a_mask_that_is_rightly_stored_against_x_and_y(tmp_path):
+    path = mask_file(tmp_path / "m.nii", sitk.DICOMOrient(image_of(LABELS), "RAS"))
+    assert_finds(marked(path), **{"3": LARGE, "200": SMALL})
+
+
+@pytest.mark.parametrize("stored_as", ["uint8", "int8", "int16"])
+def test_labels_that_nibabel_scaled_to_fill_their_type(tmp_path, stored_as):
+    affine = nibabel.load(mask_file(tmp_path / "a.nii", LABELS)).affine
+    image = nibabel.Nifti1Image((3.0 * LARGE + 7.0 * SMALL).T, affine, dtype=stored_as)
+    image.to_filename(tmp_path / "m.nii")
+    assert nibabel.load(tmp_path / "m.nii").dataobj.slope < 1
+    assert_finds(marked(tmp_path / "m.nii"), **{"3": LARGE, "7": SMALL})
+
+
+def test_a_mask_that_was_resampled_by_splines(tmp_path):
+    box = np.zeros(LARGE.shape)
+    box[8:16, 30:45, 30:45] = 1
+    moved = ndimage.shift(box, 0.3, order=3)
+    assert moved.max() > 1.3
+    (lesion,) = marked(mask_file(tmp_path / "m.nrrd", moved)).lesions
+    assert lesion.center_lps_mm == pytest.approx(centroid(box > 0), abs=0.1)
+
+
+def test_readers_masks_that_were_added_up_are_one_lesion(tmp_path):
+    readers = [ball((-14, 0, 0), diameter_mm) for diameter_mm in (18, 20, 22, 24)]
+    path = mask_file(tmp_path / "m.nrrd", np.sum(readers, axis=0, dtype=np.uint8))
+    found = marked(path)
+    assert_finds(found, **{"4": LARGE})
+    assert [mark.name for mark in found.passed_over] == ["1", "2", "3"]
+    assert "added up" in found.passed_over[0].reason
+
+
+def test_a_mask_label_as_pandas_writes_it(tmp_path):
+    mask_file(tmp_path / "m.nrrd", LABELS)
+    lesion = row_lesion(row_of(tmp_path, mask="m.nrrd", mask_label="200.0"), tmp_path)
+    assert lesion.center_lps_mm == pytest.approx(centroid(SMALL), abs=0.001)
+
+
 def row_of(folder, **cells):
     write_table(folder / "table.csv", [{"scan": "ct", **cells}])
     return read_lesion_table(folder / "table.csv")[0]

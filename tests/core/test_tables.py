@@ -205,3 +205,23 @@ def test_tables_with_no_diameter_such_as_fmcibs_and_luna25s(tmp_path, text, cell
 def test_a_missing_column_is_one_error_for_the_whole_table(tmp_path, header, missing):
     with refused("invalid_table", f"lesions.csv has no column named {missing}."):
         rows_in(tmp_path, f"{header}\na,1,2,3\nb,1,2,3\n")
+
+
+@pytest.mark.parametrize("cell", ["<NA>", "None", "NULL", "\\N", ".", "-"])
+def test_a_missing_diameter_as_programs_write_it(tmp_path, cell):
+    (lesion,) = lesions_in(tmp_path, CLEAN.replace("12.5", cell))
+    assert (lesion.center_lps_mm, lesion.diameter_mm) == ((-1.5, 20.125, 3), None)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32"])
+def test_wide_text_that_is_not_read_is_refused_for_its_encoding(tmp_path, encoding):
+    with refused("invalid_table", "not UTF-8"):
+        lesions_in(tmp_path, CLEAN.replace("é", "e"), encoding)
+
+
+def test_a_time_in_nanoseconds_does_not_stop_a_parquet_file(tmp_path):
+    made = pyarrow.array([86_400 * 10**9 + 1], pyarrow.timestamp("ns"))
+    table = pyarrow.table({"scan": ["a"], "i": [1], "j": [2], "k": [3], "made": made})
+    pyarrow.parquet.write_table(table, tmp_path / "t.parquet")
+    (row,) = read_lesion_table(tmp_path / "t.parquet")
+    assert row.cells["made"].startswith("1970-01-02")

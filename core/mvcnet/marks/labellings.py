@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from mvcnet.errors import MvcnetError
+from mvcnet.marks.files import annotation_files
 from mvcnet.marks.mark import Mark
 from mvcnet.scan import Policy, ScanFile
 from mvcnet.schema import Labelling
@@ -16,7 +17,8 @@ def table_labellings(
     annotations: Iterable[ScanFile], policy: Policy, names: Sequence[str]
 ) -> list[Labelling]:
     """Read a labelling for each row, or for those that `names` picks. None if no row has one."""
-    jobs = [(file.read(), file.name) for file in annotations if file.size <= _MAX_TABLE_BYTES]
+    with annotation_files(annotations, policy) as files:
+        jobs = [(file.read(), file.name) for file in files if file.size <= _MAX_TABLE_BYTES]
     labellings = []
     for rows in policy.run_native(_rows_if_table, jobs) if jobs else []:
         for number, row in enumerate(rows, 1):

@@ -1,4 +1,4 @@
-"""3D Slicer's markups, in .mrk.json and .fcsv, as marks."""
+"""3D Slicer's markups, in .mrk.json, .fcsv and tables of control points, as marks."""
 
 import csv
 import json
@@ -17,11 +17,14 @@ from mvcnet.marks.parts import unusable
 from mvcnet.marks.shapes import Shape
 from mvcnet.scan.base import RAS_TO_LPS
 from mvcnet.tables import Row
+from mvcnet.tables.columns import Columns
+from mvcnet.tables.reading import parse_table
 
 _TO_LPS = {"LPS": np.ones(3), "1": np.ones(3), "RAS": RAS_TO_LPS, "0": RAS_TO_LPS}
 # Slicer keeps a carriage return that it once read as part of a cell, and writes it back mid-row.
 # So one ends a line only where a comment, or an id and three numbers, come next.
 _RETURN_BEFORE_A_LINE = re.compile(r"\r(?=#|[^,\r\n]{1,200}(,[-+.\deE ]{1,40}){3})")
+_CONTROL_POINT_HEADER = re.compile(r'"?label("?[,;\t]"?)(l\1p|r\1a)\1s\b')
 
 
 def json_marks(text: str, file_name: str) -> Iterator[Mark]:
@@ -30,6 +33,8 @@ def json_marks(text: str, file_name: str) -> Iterator[Mark]:
         content = json.loads(text, strict=False)  # a label may hold a stray carriage return
     except json.JSONDecodeError as error:
         raise refusal(Code.INVALID_MARK, f"{file_name} is not JSON: {error}.") from error
+    if not isinstance(content, dict) or "markups" not in content:
+        raise refusal(Code.INVALID_MARK, f"{file_name} is JSON, but not 3D Slicer's markups.")
     for markup in content["markups"]:
         signs = _to_lps(markup.get("coordinateSystem"), file_name)
         units = markup.get("coordinateUnits", "mm")
@@ -105,6 +110,20 @@ def fcsv_marks(text: str, name: str) -> Iterator[Mark]:
             # Slicer writes more cells than it names.
             row = Row(dict(zip(columns, cells, strict=False)), f"{name}, line {number}")
             yield _point(row.cells.get("label", ""), [row.number(axis) for axis in "xyz"], signs)
+
+
+def is_control_point_table(text: str) -> bool:
+    """Tell whether text begins as the table does to which Slicer exports control points."""
+    return bool(_CONTROL_POINT_HEADER.match(text))
+
+
+def control_point_marks(data: bytes, name: str) -> Iterator[Mark]:
+    """Yield a mark for each placed point of such a table, whose columns name its frame."""
+    for row in parse_table(data, name, Columns(["label"], numeric=tuple("lpras"))):
+        axes = "".join(list(row.headers)[1:4])
+        if row.cells.get("defined") != "0":
+            position = [row.number(axis) for axis in axes]
+            yield _point(row.cells.get("label", ""), position, _to_lps(axes, name))
 
 
 def _settings(lines: list[str]) -> dict[str, str]:

@@ -9,7 +9,8 @@ from mvcnet.marks.parts import unusable
 
 _MOST_LABELS = 1000
 _WHOLE = 1e-3  # a NIfTI's scaling leaves labels such as 1.99999
-_OVERSHOOT = 0.25  # of cubic resampling, as a share of the whole
+_ROUGHEST_WHOLE = 0.2
+_OVERSHOOT = 0.45  # of cubic resampling, as a share of the whole
 _BYTE = 255
 # Labels fill solid regions. The steps of a share are thin shells that border on each other.
 _BORDERS_A_NEIGHBOUR = 0.25
@@ -19,6 +20,7 @@ _BORDERS_A_NEIGHBOUR = 0.25
 class Census:
     """What the slices of one layer hold, gathered one slice at a time."""
 
+    step: float = 0  # between the values that its file can hold, where that scales whole numbers
     slices: set[int] = field(default_factory=set)  # those that are not empty
     values: set[int] = field(default_factory=set)
     lowest: float = 0
@@ -40,7 +42,9 @@ class Census:
         self.lowest = min(self.lowest, float(band.min()))
         self.highest = max(self.highest, float(band.max()))
         if self.is_whole and band.dtype.kind == "f":
-            self.is_whole = bool(np.abs(band - band.round()).max() < _WHOLE)
+            # nibabel spreads floats over a whole integer type, so label 1 of 2 becomes 1.004.
+            tolerance = min(_WHOLE + self.step / 2, _ROUGHEST_WHOLE)
+            self.is_whole = bool(np.abs(band - band.round()).max() < tolerance)
         if self.is_whole and len(self.values) <= _MOST_LABELS:
             self._count(as_labels(band))
 
@@ -63,19 +67,21 @@ class Census:
             if is_in_range and (full == 1 or self.highest > 50):
                 return full
         elif self.lowest >= -1 and len(self.values) <= _MOST_LABELS:  # nnU-Net pads with -1
-            return full if is_in_range and self.highest > 50 and self._is_graded() else None
+            return full if is_in_range and self.highest > 50 and self.shells() else None
         raise unusable(
             f"Its values, from {self.lowest:.4g} to {self.highest:.4g}, are neither labels nor "
             "shares of 1, 100 or 255. Send the mask and not the scan, and resample labels by "
             "nearest neighbour."
         )
 
-    def _is_graded(self) -> bool:
+    def shells(self) -> list[int]:
+        """List the values that are only steps of a fading edge. Solid labels give none."""
         lower = [value for value in sorted(self.values)[:-1] if value < _BYTE]
         if len(lower) < (1 if self.highest == _BYTE else 2):
-            return False
-        is_shell = self.beside_other[lower] > _BORDERS_A_NEIGHBOUR * self.beside_same[lower]
-        return bool(is_shell.mean() > 0.5)
+            return []
+        is_shell = self.beside_other > _BORDERS_A_NEIGHBOUR * self.beside_same
+        shells = [value for value in lower if is_shell[value]]
+        return shells if len(shells) > len(lower) / 2 else []
 
 
 def finite(plane: Array) -> Array:

@@ -11,7 +11,7 @@ from mvcnet.errors import MvcnetError
 from mvcnet.geometry import Array, Grid
 from mvcnet.marks.mark import EMPTY, Mark
 from mvcnet.marks.mask_values import Census, as_labels, finite
-from mvcnet.marks.origin import BareOrigin, stem
+from mvcnet.marks.origin import MaskOrigin, stem
 from mvcnet.marks.parts import Part
 from mvcnet.marks.screening import doubt_by_category
 from mvcnet.marks.voxels import NEIGHBOURS, Patch, PatchCutter, Voxels
@@ -19,6 +19,7 @@ from mvcnet.scan.volume import Volume
 
 _SLICER_SEGMENT = re.compile(r"Segment(\d{1,6})_(?:ID|Name)")
 _FRINGE_MM = 5
+_SHELL = "It is a thin shell at another label, as when masks are added up or interpolated."
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class Selection:
 
 def mask_marks(volume: Volume, cutter: PatchCutter) -> dict[Mark, Selection]:
     """Make a mark of each label, or each layer of shares, and note which voxels it stands for."""
-    censuses = [Census() for _ in range(volume.layers)]
+    slope = abs(volume.layout.rescale[0])
+    step = slope if slope < 1 and volume.layout.dtype.kind in "iu" else 0
+    censuses = [Census(step) for _ in range(volume.layers)]
     for layer, index, plane in volume.planes():
         censuses[layer].add(index, plane)
     described = dict(_slicer_segments(volume.fields) or _unnamed(volume, censuses))
@@ -48,10 +51,10 @@ def mask_marks(volume: Volume, cutter: PatchCutter) -> dict[Mark, Selection]:
     steps = volume.steps_lps_mm
     normal = np.cross(*steps[:2])
     step_mm = abs(float(steps[2] @ normal / np.linalg.norm(normal)))
-    is_bare = not volume.origin_lps_mm.any() and np.array_equal(np.abs(steps), np.eye(3))
+    origin = MaskOrigin.if_suspect(volume)
     marks = {}
     for selection, mark in described.items():
-        mark = replace(mark, origin=BareOrigin(volume.shape) if is_bare else None)
+        mark = replace(mark, origin=origin)
         if patches[selection]:
             mark = replace(mark, voxels=Voxels(patches[selection], steps[:2], step_mm, True))
         elif not mark.fault:
@@ -94,10 +97,12 @@ def _unnamed(volume: Volume, censuses: Sequence[Census]) -> Iterator[tuple[Selec
         elif full_share or not census.values:
             yield Selection(layer, None, full_share or 1), Mark(name)
         else:
+            shells = census.shells()
             for label in sorted(census.values):
                 by_label = f"{name} label {label}" if has_layers else str(label)
                 is_binary = census.values in ({1}, {255})
-                mark = Mark(name if is_binary else by_label, label_value=label)
+                doubt = _SHELL if label in shells else None
+                mark = Mark(name if is_binary else by_label, label_value=label, doubt=doubt)
                 yield Selection(layer, label), mark
 
 

@@ -5,17 +5,21 @@ import unicodedata
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 from urllib.parse import unquote
 
 import numpy as np
 
+from mvcnet.geometry import Grid
 from mvcnet.scan import Scan
+from mvcnet.scan.base import RAS_TO_LPS
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet.scan.files import base_name
-from mvcnet.scan.volume import VOLUME_SUFFIXES, VolumeFile
+from mvcnet.scan.volume import VOLUME_SUFFIXES, Volume, VolumeFile
 
 ON_OTHER_SERIES = "It was made on another scan. Send the DICOM series that it refers to."
+_SAME_PLACE_MM = 0.05
 
 
 class Origin(ABC):
@@ -89,21 +93,40 @@ def _lies_in(path: str | None, folder: Path | None) -> bool | None:
     return any(parent.samefile(folder) for parent in Path(os.path.abspath(path)).parents)
 
 
-@dataclass(frozen=True)
-class BareOrigin(Origin):
-    """A mask with 1 mm voxels from the origin on, as an array that was saved with no geometry."""
+@dataclass(frozen=True, eq=False)
+class MaskOrigin(Origin):
+    """A mask's place, where that could come of an array that was saved with a wrong geometry."""
 
-    shape: tuple[int, ...]
+    grid: Grid
+
+    @classmethod
+    def if_suspect(cls, volume: Volume) -> Self | None:
+        """Give it for a mask that starts at 0 or runs against x and y, as such arrays do."""
+        origin, steps = volume.origin_lps_mm, volume.steps_lps_mm
+        if origin.any() and (steps.sum(axis=0)[:2] > 0).any():
+            return None
+        slices, rows, columns = volume.shape
+        positions = origin + np.arange(slices)[:, None] * steps[2]
+        return cls(Grid(positions, steps[:2], np.zeros(slices), rows, columns))
 
     def mismatch(self, scan: Scan) -> str | None:
-        """Say so if the mask has the scan's shape and yet not its place."""
-        grid = scan.grid
-        if sorted(self.shape) != sorted(grid.shape):
+        """Say so if the mask has the scan's shape, and has lost its place or mirrors it."""
+        if sorted(self.grid.shape) != sorted(scan.grid.shape):
             return None
-        nearest_corner = np.abs(grid.bounds_lps_mm()).min(axis=0)
-        if np.allclose(grid.spacing_mm, 1, atol=0.01) and np.allclose(nearest_corner, 0, atol=0.01):
+        own, scans = np.array(self.grid.bounds_lps_mm()), np.array(scan.grid.bounds_lps_mm())
+        if np.allclose(own, scans, atol=_SAME_PLACE_MM):
             return None
-        return "It has the scan's shape but was saved with no origin or spacing. Copy the scan's."
+        is_near = np.allclose(own, scans, atol=max(scan.grid.spacing_mm))  # as after rounding
+        if not (is_near or self.grid.positions_lps_mm[0].any()):
+            return (
+                "It has the scan's shape but was saved with no origin or spacing. Copy the scan's."
+            )
+        if np.allclose(np.sort(own * RAS_TO_LPS, axis=0), scans, atol=_SAME_PLACE_MM):
+            return (
+                "It has the scan's place mirrored in x and y, as when LPS coordinates are saved "
+                "as NIfTI's RAS. Negate the first two rows of its affine."
+            )
+        return None
 
 
 def stem(path: str) -> str:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TypeAlias
 
 from mvcnet.errors import Code, refusal
+from mvcnet.marks.files import annotation_files
 from mvcnet.marks.mark import Mark, refusing_damage
-from mvcnet.marks.markups import fcsv_marks, json_marks
+from mvcnet.marks.markups import control_point_marks, fcsv_marks, is_control_point_table, json_marks
 from mvcnet.marks.masks import mask_marks
 from mvcnet.marks.origin import DicomOrigin
 from mvcnet.marks.parts import unusable
@@ -19,7 +20,6 @@ from mvcnet.marks.screening import says_lesion
 from mvcnet.marks.table_rows import table_marks
 from mvcnet.marks.voxels import PatchCutter
 from mvcnet.scan import Limits, Policy, ScanFile, ScanSource
-from mvcnet.scan.opening import scan_files
 from mvcnet.scan.volume import VOLUME_SUFFIXES, Volume, open_volume
 from mvcnet.tables import decoded, is_packed_table
 
@@ -45,7 +45,16 @@ def read_marks(
     names = [names] if isinstance(names, str) else names
     if isinstance(source, Marks):
         return source.picked(names)
-    policy, files = policy or Policy(), list(scan_files(source))
+    policy = policy or Policy()
+    with annotation_files(source, policy) as files:
+        marks = _read_files(files, diameter_mm, policy)
+    # A PACS sends DICOM marks of all sorts, so those are judged only once they are wanted.
+    if marks and all(mark.fault and not isinstance(mark.origin, DicomOrigin) for mark in marks):
+        raise no_lesion([(mark, unusable(str(mark.fault))) for mark in marks])
+    return Marks(marks, diameter_mm).picked(names)
+
+
+def _read_files(files: list[ScanFile], diameter_mm: float | None, policy: Policy) -> list[Mark]:
     masks = [file for file in files if file.name.lower().endswith(VOLUME_SUFFIXES)]
     volumes = [open_volume(file, files, policy.limits) for file in masks]
     of_masks = {*map(_identity, chain(masks, *(volume.data_files for volume in volumes)))}
@@ -56,11 +65,7 @@ def read_marks(
         )
     jobs = [(file.read(), file.name, file.path, diameter_mm, policy.limits) for file in others]
     marks = [mark for found in policy.run_native(_parse, jobs) for mark in found]
-    marks = _at_most(chain(_joined(marks), _read_masks(volumes, policy.limits)))
-    # A PACS sends DICOM marks of all sorts, so those are judged only once they are wanted.
-    if marks and all(mark.fault and not isinstance(mark.origin, DicomOrigin) for mark in marks):
-        raise no_lesion([(mark, unusable(str(mark.fault))) for mark in marks])
-    return Marks(marks, diameter_mm).picked(names)
+    return _at_most(chain(_joined(marks), _read_masks(volumes, policy.limits)))
 
 
 def _joined(marks: Sequence[Mark]) -> list[Mark]:
@@ -126,9 +131,26 @@ def _parse(
                 Code.INVALID_MARK,
                 f"If {name!r} is a mask, end its name as one of {', '.join(VOLUME_SUFFIXES)}.",
             )
-        text = "" if is_packed_table(data) else decoded(data, name)
-        if text.lstrip().startswith("{") or name.lower().endswith(".json"):
-            return _at_most(json_marks(text, name))
-        if "markups fiducial file" in text[:500].lower() or name.lower().endswith(".fcsv"):
-            return _at_most(fcsv_marks(text, name))
+        if not is_packed_table(data):
+            text = decoded(data, name)
+            if text.lstrip().startswith("{") or name.lower().endswith(".json"):
+                return _at_most(json_marks(text, name))
+            if "markups fiducial file" in text[:500].lower() or name.lower().endswith(".fcsv"):
+                return _at_most(fcsv_marks(text, name))
+            if is_control_point_table(text):
+                return _at_most(control_point_marks(data, name))
+            _check_may_be_a_table(text.strip(), name)
         return _at_most(table_marks(data, name, diameter_mm, Path(path).parent if path else None))
+
+
+def _check_may_be_a_table(text: str, name: str) -> None:
+    """Any other text would be told only that it lacks a table's columns."""
+    if text.startswith("<"):
+        cause = "is XML or HTML, from which no marks are read"
+    elif not text:
+        cause = "is empty"
+    elif text.lower().endswith((*VOLUME_SUFFIXES, ".dcm", ".csv", ".json")) and "\n" not in text:
+        cause = "holds only the name of a file. With curl, put @ before the name"
+    else:
+        return
+    raise refusal(Code.INVALID_MARK, f"{name!r} {cause}.")

@@ -1,6 +1,7 @@
 """A lesion table's rows as marks, and the masks that rows name."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -117,12 +118,13 @@ def _lesions_in(volume: Volume, row: Row, folder: Path) -> list[_InMask]:
     """The lesions of a row's mask, or those that its `mask_label` picks by name or by id."""
     selections = mask_marks(volume, PatchCutter())
     origin = next(iter(selections)).origin
-    if origin:
+    if origin and scan_of(row, folder)[0].exists():  # if it does not, its own reader says so
         with open_scan(*scan_of(row, folder)) as scan:
             mismatch = origin.mismatch(scan)
         if mismatch:
             raise refusal(Code.MARK_ON_OTHER_SCAN, f"{volume.name!r}: {mismatch}")
-    wanted = row.cells.get("mask_label")
+    # pandas writes 2 as 2.0 wherever a column has a gap.
+    wanted = re.sub(r"^(\d+)[.,]0$", r"\1", row.cells.get("mask_label", ""))
     picked = {m: selection for m, selection in selections.items() if wanted and m.is_called(wanted)}
     found = _measured(picked or selections, are_picked=len(picked or selections) == 1)
     if picked or not wanted:

@@ -46,7 +46,8 @@ _COORDINATES = tuple(column for columns in _FRAMES.values() for column in column
 _IMAGE_NAMES = ("instance_number", "sop_instance_uid", "frame_number")
 _CENTER_OR_MASK = (*(columns[0] for columns in _FRAMES.values()), "mask")
 _SCAN_OR_SERIES = ("scan", "series_uid")
-_NOT_GIVEN = ("NA", "N/A", "#N/A")  # as R and spreadsheets write an empty cell
+# As R, spreadsheets, Python, databases, SAS and people write an empty cell.
+_NOT_GIVEN = ("NA", "N/A", "#N/A", "<NA>", "NONE", "NULL", "\\N", ".", "-")
 PLACE_COLUMNS = ("lesion_id", "scan", "diameter_mm", *_IMAGE_NAMES, *_COORDINATES)
 
 

@@ -90,6 +90,8 @@ def _from_csv_header(text: str, name: str, columns: Columns) -> list[Line]:
             tried.append(next(csv.reader([start], delimiter=delimiter, skipinitialspace=True)))
             if not columns.missing_from(tried[-1]):
                 return list(sheets.csv_lines(text_lines, index, delimiter, name))
+    if "\0" in text:  # as in UTF-16 that has no byte order mark
+        raise sheets.not_text(name)
     raise _no_header(tried, name, columns)
 
 

@@ -35,9 +35,14 @@ def decoded(data: bytes, name: str) -> str:
     try:
         return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
-        raise refusal(
-            Code.INVALID_TABLE, f"{name} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx."
-        ) from None
+        raise not_text(name) from None
+
+
+def not_text(name: str) -> MvcnetError:
+    """Make the error for a file in an encoding that is not read."""
+    return refusal(
+        Code.INVALID_TABLE, f"{name} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx."
+    )
 
 
 def csv_lines(text_lines: list[str], start: int, delimiter: str, name: str) -> Iterator[Line]:
@@ -98,6 +103,9 @@ def arrow_lines(table: Any, name: str) -> list[Line]:
     for column in table.columns:
         if pyarrow.types.is_float32(column.type):  # by way of text, so that 12.3 stays 12.3
             column = column.cast(pyarrow.string()).cast(pyarrow.float64())
+        if pyarrow.types.is_timestamp(column.type) and column.type.unit == "ns":
+            # Python's own times end at microseconds.
+            column = column.cast(pyarrow.timestamp("us", column.type.tz), safe=False)
         columns.append([_as_text(value) for value in column.to_pylist()])
     lines = [Line(name, [header.strip() for header in table.column_names])]
     for number, cells in enumerate(zip(*columns, strict=True), 1):
