@@ -1,6 +1,6 @@
 """Fuzzes the reading of zip, tar and gzip: python tests/fuzz/fuzz_archives.py SECONDS"""
 
-from scan_harness import fuzz, read_scan
+from harness import fuzz, read_scan
 
 # isort: split
 import gzip
@@ -8,8 +8,8 @@ import io
 import tarfile
 import zipfile
 
-from support.phantoms import series
-from support.rewriting import multi_frame, to_bytes, zipped
+from tests.support.phantoms import series
+from tests.support.rewriting import multi_frame, to_bytes, zipped
 
 IMAGES = series(depths=(-2, 0, 2), size=(8, 8))
 SLICES = {f"ct/{number}.dcm": to_bytes(image) for number, image in enumerate(IMAGES)}

@@ -1,11 +1,12 @@
 """Fuzzes the DICOM header walk: python tests/fuzz/fuzz_dicom_headers.py SECONDS"""
 
-from scan_harness import fuzz, read_scan
+from harness import fuzz, read_scan
 
 # isort: split
 from pydicom import uid
-from support.phantoms import series
-from support.rewriting import multi_frame, recoded, to_bytes
+
+from tests.support.phantoms import series
+from tests.support.rewriting import multi_frame, recoded, to_bytes
 
 IMAGES = series(depths=(-2, 0, 2), size=(8, 8))
 for number, image in enumerate(IMAGES):

@@ -1,6 +1,6 @@
 """Fuzzes SEG, RTSTRUCT and SR: python tests/fuzz/fuzz_dicom_marks.py SECONDS"""
 
-from mark_harness import fuzz, place_marks
+from harness import fuzz, place_marks
 
 # isort: split
 import io

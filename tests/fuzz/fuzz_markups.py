@@ -1,6 +1,6 @@
 """Fuzzes Slicer's markups and the values of masks: python tests/fuzz/fuzz_markups.py SECONDS"""
 
-from mark_harness import fuzz, place_marks
+from harness import fuzz, place_marks
 
 # isort: split
 import json
@@ -9,7 +9,7 @@ import numpy as np
 
 from tests.support.phantoms import CENTER
 
-NAMES = ("a.mrk.json", "a.fcsv", "a.seg.nrrd")
+NAMES = ("a.mrk.json", "a.fcsv", "a.seg.nrrd", "a.csv")
 FCSV = (
     "# Markups fiducial file version = 5.6\n# CoordinateSystem = LPS\n"
     "# columns = id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID\n"
@@ -51,6 +51,7 @@ def seeds():
         yield b"\0" + json.dumps({"markups": chosen}).encode()
     for encoding in ("utf-8", "utf-16"):
         yield b"\1" + FCSV.encode(encoding)
+    yield b"\3label,l,p,s,defined\nF-1,11,-23,41.5,1\nF-2,0,0,0,0\n"
     for fields in ("", SEGMENTS):
         for values in ("0 0 1 2 1 0 ", "0 .2 .7 1 .5 0 ", "0 0 64 128 255 191 "):
             yield b"\2" + f"{NRRD}{fields}\n{values * 6}".encode()

@@ -1,6 +1,6 @@
 """Fuzzes lesion tables in CSV, .xlsx and Parquet: python tests/fuzz/fuzz_tables.py SECONDS"""
 
-from mark_harness import fuzz, place_marks
+from harness import fuzz, place_marks
 
 # isort: split
 import csv

@@ -1,6 +1,6 @@
 """Fuzzes the MetaImage, NRRD and NIfTI headers: python tests/fuzz/fuzz_volume_headers.py SECONDS"""
 
-from scan_harness import POLICY, MvcnetError, fuzz, in_memory, read_scan
+from harness import POLICY, MvcnetError, fuzz, in_memory, read_scan
 
 # isort: split
 import tempfile
@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import SimpleITK as sitk
-from support.phantoms import volume
 
 from mvcnet.scan.volume import open_volume
+from tests.support.phantoms import volume
 
 NAMES = ("a.mha", "a.mhd", "a.nrrd", "a.nhdr", "a.nii", "a.nii.gz")
 IMAGE = sitk.Cast(volume(size=4), sitk.sitkInt16)
