@@ -92,7 +92,7 @@ def test_slices_missing_through_the_lesion(missing, both):
 
 
 def test_a_gap_or_a_damaged_slice_elsewhere_is_harmless(client, tmp_path):
-    images = series(depths=LONG)
+    images = series(depths=range(-80, 61, 2))  # the faults lie beyond the outliner's widest field
     paths = sorted(save(images[:3] + images[8:], tmp_path).iterdir())
     paths[5].write_bytes(paths[5].read_bytes()[:2000])
     paths[6].write_bytes(paths[6].read_bytes()[:400])
