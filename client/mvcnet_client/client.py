@@ -103,9 +103,12 @@ class Client(LibraryCalls):
         no size. `similar` neighbours come back for each lesion: those that pass the `similar_*`
         filters and are not `patient_key`'s.
 
-        >>> lesion = Lesion(center_lps_mm=(-78, 18, 22), diameter_mm=22)
+        A point anywhere in a lesion is enough, since the shipped model outlines and measures it.
+
+        >>> lesion = Lesion(center_lps_mm=(-78, 18, 22))
         >>> result = client.diagnose("ct.zip", lesion, similar=3, include=["preview"])
         >>> result.lesions[0].probabilities
+        >>> result.lesions[0].measured.volume_mm3
         """
         options = Options(
             similar=similar,

@@ -4,7 +4,7 @@ import base64
 from pathlib import Path
 
 from mvcnet.geometry import format_point
-from mvcnet.model.wording import shown_probabilities
+from mvcnet.model.wording import shown_probabilities, shown_volume
 from mvcnet.printing import aligned
 from mvcnet.schema import Diagnosis, LesionResult
 
@@ -28,7 +28,7 @@ def _lesion_text(lesion: LesionResult) -> str:
         place += f", instance {lesion.instance_number}"
     rows = [[f"Lesion {lesion.id}", place]]
     if lesion.mark_volume_mm3:
-        rows.append(["Mark's volume", f"{lesion.mark_volume_mm3:.1f} mm3"])
+        rows.append(["Mark's volume", shown_volume(lesion.mark_volume_mm3)])
     if lesion.summary:
         rows.append(["Finding", lesion.summary])
     if lesion.abstained:

@@ -225,3 +225,9 @@ def test_a_time_in_nanoseconds_does_not_stop_a_parquet_file(tmp_path):
     pyarrow.parquet.write_table(table, tmp_path / "t.parquet")
     (row,) = read_lesion_table(tmp_path / "t.parquet")
     assert row.cells["made"].startswith("1970-01-02")
+
+
+def test_own_columns_that_differ_only_in_their_sign_are_both_kept(tmp_path):
+    (tmp_path / "a.csv").write_text("scan,x_mm,y_mm,z_mm,ER+,ER-\na.mha,1,2,3,yes,no\n")
+    (row,) = read_lesion_table(tmp_path / "a.csv")
+    assert (row.original["ER+"], row.original["ER-"]) == ("yes", "no")

@@ -74,7 +74,7 @@ def _add_result_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(flag(name), metavar=name.rpartition("_")[2].upper())
     parser.add_argument("--json", action="store_true", help="print the whole reply")
     parser.add_argument(
-        "--outline", action="store_const", const=True, help="with --json: add each lesion's outline"
+        "--outline", action="store_const", const=True, help="print JSON, with each lesion's outline"
     )
     parser.add_argument("--preview", type=Path, metavar="PNG", help="save the views")
     parser.add_argument(
@@ -114,7 +114,9 @@ def _show(diagnosis: "Diagnosis", args: Namespace, sources: Sequence[str] = ()) 
         output.check()
     for output in outputs:
         output.write_bytes(files[output.path])
-    print(diagnosis.model_dump_json() if args.json else rendering.as_text(diagnosis))
+    print(
+        diagnosis.model_dump_json() if args.json or args.outline else rendering.as_text(diagnosis)
+    )
 
 
 def _diagnose(args: Namespace) -> None:

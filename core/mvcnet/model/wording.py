@@ -34,7 +34,7 @@ def summary(
     if measured:
         digits = 1 if measured.diameter_mm < 9.95 else 0
         axes = (f"{mm:.{digits}f}" for mm in (measured.diameter_mm, measured.short_axis_mm))
-        words += [" \N{MULTIPLICATION SIGN} ".join(axes) + " mm", _volume(measured.volume_mm3)]
+        words += [" \N{MULTIPLICATION SIGN} ".join(axes) + " mm", shown_volume(measured.volume_mm3)]
     return ", ".join(filter(None, words)) or None
 
 
@@ -61,7 +61,8 @@ def shown_probabilities(probabilities: Mapping[str, float]) -> str:
     )
 
 
-def _volume(volume_mm3: float) -> str:
+def shown_volume(volume_mm3: float) -> str:
+    """A volume in millilitres, or in cubic millimetres if it is less than one."""
     if volume_mm3 < 995:
         return f"{volume_mm3:.0f} mm\N{SUPERSCRIPT THREE}"
     return f"{volume_mm3 / 1000:.1f} ml"

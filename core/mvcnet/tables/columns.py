@@ -21,7 +21,8 @@ class Columns:
 
     def names_of(self, header: Iterable[str]) -> list[str]:
         """Give a header's canonical names, in which 'Diameter (mm)' is 'diameter_mm'."""
-        folded = [re.sub(r"[\W_]+", "_", cell.casefold()).strip("_") or cell for cell in header]
+        cells = (re.sub(r"\+\s*$", " plus", cell) for cell in header)  # ER+ is not ER-
+        folded = [re.sub(r"[\W_]+", "_", cell.casefold()).strip("_") or cell for cell in cells]
         names = [self.aliases.get(name, name) for name in folded]
         for fallback, canonical in self.fallbacks.items():
             if canonical not in names and fallback in names:
