@@ -492,6 +492,96 @@ def test_the_patient_key_goes_with_every_diagnosis(page, library, volume):
     expect(page.locator("#similar")).to_contain_text("None.")
 
 
+@pytest.mark.parametrize("width", [1280, 800])
+def test_a_click_on_save_straight_from_the_patient_key_saves(page, library, width):
+    marked(page, LARGE)
+    expect(page.get_by_role("button", name="DICOM SEG")).to_be_in_viewport(ratio=1)
+    page.set_viewport_size({"width": width, "height": 800})
+    page.get_by_label("Patient key").fill("p7")
+    press(page, "Save to library")
+    expect(page.locator("#notices")).to_contain_text("Lesion 1 was saved")
+    assert [lesion.patient_key for lesion in library.list_lesions()] == ["p7"]
+
+
+def test_a_double_click_counts_once(page, proxy):
+    marked(page, LARGE)
+    page.mouse.dblclick(*on_screen(page, SMALL))
+    expect_lesions(page, {1: 16, 2: 8})
+    page.get_by_role("button", name="Remove").dblclick()
+    expect_lesions(page, {1: 16})
+    page.get_by_role("button", name="Undo").dblclick()
+    expect_lesions(page, {1: 16, 2: 8})
+    expect(page.locator("#result")).to_contain_text("Lesion 2")
+    assert proxy.calls.count(DIAGNOSE) == 2
+
+
+def test_a_dicom_download_never_leaves_out_a_listed_lesion(page, proxy):
+    marked(page, LARGE)
+    failing = proxy.hold(DIAGNOSE, fails=True)
+    click(page, SMALL)
+    tabs(page).first.click()
+    press(page, "DICOM SEG")
+    expect(alert(page)).to_contain_text("Nothing was downloaded. Lesion 2 is still waiting")
+    failing.open()
+    wait_for_answers(page)
+    press(page, "DICOM report")
+    expect(alert(page)).to_contain_text("Nothing was downloaded. Lesion 2 failed")
+
+
+def test_the_readout_follows_the_slice_under_a_resting_mouse(page):
+    readout = page.locator("footer output")
+    page.mouse.move(*on_screen(page, LARGE))
+    expect(readout).to_have_text(re.compile(r" -?0\.0 · -?\d{1,2} HU"))
+    page.keyboard.press("PageUp")
+    expect(readout).to_have_text(re.compile(r" 20\.0 · -[789]\d\d HU"))
+    page.locator("h1").hover()
+    expect(readout).to_be_empty()
+
+
+@pytest.fixture
+def markups(tmp_path):
+    path = tmp_path / "marks.csv"
+    path.write_text("lesion_id,x_mm,y_mm,z_mm\nGTV,{},{},{}\n".format(*LARGE))
+    return path
+
+
+def test_marks_that_overtake_their_scan_stay_off_the_one_on_screen(page, proxy, volume, markups):
+    slow = proxy.hold("POST /v1/scans")
+    choose(page, volume)
+    slow.wait()
+    choose(page, markups)
+    expect(alert(page)).to_contain_text("Drop all of them together")
+    slow.open()
+    expect(tabs(page)).to_have_count(0)
+
+
+def test_a_mark_keeps_its_name_without_storing_it(page, folder, volume, markups):
+    choose(page, markups)
+    expect_lesions(page, {1: 16})
+    choose(page, volume)
+    expect(tabs(page)).to_have_count(0)
+    choose(page, folder)
+    expect(page.locator("#result")).to_contain_text("Lesion 1 · GTV")
+    assert "GTV" not in page.evaluate("JSON.stringify(sessionStorage)")
+
+
+def test_a_files_mark_spares_the_users_own_and_leaves_no_gap_in_the_numbers(page, markups):
+    type_point(page, (-20, -20, 0))
+    expect_lesions(page, {1: 16})
+    page.reload()
+    expect_lesions(page, {1: 16})
+    markups.write_text(markups.read_text() + "second,{},{},{}\n".format(*SMALL))
+    choose(page, markups)
+    expect_lesions(page, {1: 16, 2: 8})
+    tabs(page).first.click()
+    assert shown_result(page).center_lps_mm == (-20, -20, 0)
+
+
+def test_the_advice_for_several_scans_can_be_followed_on_the_page(blank, folder, volume):
+    choose(blank, volume, *folder.iterdir())
+    expect(alert(blank)).to_contain_text("Open one volume, or only the DICOM files")
+
+
 def test_the_library_counts_pages_and_searches(blank, proxy, library):
     page = blank
     for seed in range(9):

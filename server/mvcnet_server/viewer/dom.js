@@ -11,7 +11,14 @@ export function h(selector, properties = {}, ...children) {
   return { tag, properties: { ...own, ...properties }, children };
 }
 
-export const button = (text, onclick, properties = {}) => h("button", { type: "button", onclick, ...properties }, text);
+/** Whether a mouse event is the second of a double click, which may land on what the first has uncovered. */
+export const isRepeat = (event) => event.detail > 1;
+
+/** A button that runs `action` once for a click or a double click. */
+export function button(text, action, properties = {}) {
+  const onclick = (event) => isRepeat(event) || action();
+  return h("button", { type: "button", onclick, ...properties }, text);
+}
 
 /** A form that runs `action` in place of being sent. */
 export function form(selector, action, ...children) {

@@ -26,8 +26,11 @@ export function downloadJson(scan, lesion) {
 /** Downloads the DICOM objects of these kinds, which cover all the listed lesions. */
 export function downloadDicom(scan, kinds) {
   return reporting("download", "Nothing was downloaded.", async () => {
+    const lesions = scan.lesions.filter((lesion) => !lesion.isMiss);
+    const lacking = lesions.find((lesion) => !lesion.result);
+    if (lacking?.error) throw new Error(`Lesion ${lacking.number} failed. Try it again, or remove it.`);
+    if (lacking) throw new Error(`Lesion ${lacking.number} is still waiting for its result.`);
     notify("news", { text: "Writing the DICOM files…" });
-    const lesions = scan.lesions.filter((lesion) => lesion.result && !lesion.isMiss);
     const { reports } = await scan.post("v1/diagnose", { lesions: lesions.map(named), include: "report", similar: 0 });
     const files = reports.filter((file) => kinds.includes(file.kind));
     if (!files.length) throw new Error("No lesion has an outline that DICOM can hold.");

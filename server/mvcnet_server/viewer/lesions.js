@@ -20,7 +20,7 @@ const isAnswered = (lesion) => Boolean(lesion.result && !lesion.result.abstained
 export async function mark(scan, request, { isTyped = false } = {}) {
   dismissNews();
   scan.lesions = scan.lesions.filter((lesion) => !lesion.isMiss);
-  const lesion = listed(scan, { request, isByHand: true });
+  const lesion = listed(scan, { request, isByHand: true, isOwn: true });
   changed(scan, { selected: lesion, awaited: isTyped ? lesion : null });
   await answer(scan, lesion);
 }
@@ -28,7 +28,7 @@ export async function mark(scan, request, { isTyped = false } = {}) {
 /** Lists the lesions that mark files gave. */
 export function addMarks(scan, marks) {
   scan.lesions = scan.lesions.filter((lesion) => !lesion.isMiss);
-  const added = marks.map(({ id, ...request }) => listed(scan, { request, name: id }));
+  const added = marks.map(({ id, ...request }) => listed(scan, { request, name: id, isNewFromFile: true }));
   changed(scan, { selected: added[0], awaited: added[0] });
   return answerInTurn(scan, added);
 }
@@ -81,9 +81,11 @@ async function answerInTurn(scan, lesions) {
   for (const lesion of lesions) if (scan.lesions.includes(lesion)) await answer(scan, lesion);
 }
 
+const takenNumbers = (scan) => [...scan.lesions, ...scan.undoable].map((lesion) => lesion.number);
+
 function listed(scan, fields) {
-  const number = 1 + Math.max(0, ...[...scan.lesions, ...scan.undoable].map((lesion) => lesion.number));
-  const lesion = { number, label: "", similarCount: FIRST_SIMILAR, turn: ++marksMade, ...fields };
+  const number = 1 + Math.max(0, ...takenNumbers(scan));
+  const lesion = { number, label: "", isOwn: false, similarCount: FIRST_SIMILAR, turn: ++marksMade, ...fields };
   scan.lesions = inOrder([...scan.lesions, lesion]);
   return lesion;
 }
@@ -99,7 +101,15 @@ function settle(scan, lesion) {
   // A miss is shown until the user's next step. It is not numbered, and replaces nothing.
   if (lesion.isByHand && (isRefused || isEmptyClick || wouldSpoil)) changed(lesion, { isMiss: true });
   else if (twin) merge(scan, lesion, twin);
+  else if (lesion.isNewFromFile) closeGap(scan, lesion);
+  lesion.isNewFromFile = false;
   if (lesion.result) lesion.isByHand = false;
+}
+
+/** Files often mark one lesion several times, and the marks that were merged leave their numbers free. */
+function closeGap(scan, lesion) {
+  const lower = takenNumbers(scan).filter((number) => number < lesion.number);
+  changed(lesion, { number: 1 + Math.max(0, ...lower) });
 }
 
 /** The nearest other mark of the same lesion, if there is one. */
@@ -115,9 +125,9 @@ function twinOf(scan, lesion) {
   return others.filter(isSame).sort((a, b) => apart(a) - apart(b))[0];
 }
 
-/** The later mark stands, under the earlier number, unless it would replace an answer by none. */
+/** The later mark stands, under the earlier number, unless it would replace an answer by none, or the user's own by a file's. */
 function merge(scan, ...twins) {
-  const [dropped, kept] = twins.sort((a, b) => isAnswered(a) - isAnswered(b) || a.turn - b.turn);
+  const [dropped, kept] = twins.sort((a, b) => isAnswered(a) - isAnswered(b) || a.isOwn - b.isOwn || a.turn - b.turn);
   const number = Math.min(dropped.number, kept.number);
   Object.assign(kept, { number, name: kept.name ?? dropped.name, label: kept.label || dropped.label });
   dropped.number = number;

@@ -70,8 +70,8 @@ export function deleteScan() {
 }
 
 function attempt(failure, steps) {
+  const opening = { text: "Reading…", controller: new AbortController(), hasOvertaken: Boolean(state.opening) };
   cancelOpening();
-  const opening = { text: "Reading…", controller: new AbortController() };
   changed(state, { opening });
   return reporting("open", failure, async () => {
     try {
@@ -91,6 +91,9 @@ async function uploadAndShow(source, opening, { seriesIndex } = {}) {
   changed();
   try {
     opening.controller.signal.throwIfAborted();
+    // Such marks were meant for the scan that they overtook, and not for the patient on screen.
+    if (!upload.series.length && opening.hasOvertaken)
+      throw new Error("They hold only marks, and interrupted the files before them. Drop all of them together.");
     if (!upload.series.length && !state.scan)
       throw new Error("They hold marks or masks, but no scan. Open the scan first, or drop both together.");
     const scan = upload.series.length ? await show(upload, seriesIndex ?? 0, opening) : state.scan;
@@ -147,7 +150,7 @@ function replaceScan(upload, scan) {
   // The frames of pixels and voxels belong to one kind of scan.
   const frame = state.typed.frame.endsWith("_mm") ? state.typed.frame : "center_lps_mm";
   changed(state.typed, { frame, center: "", diameter: "", image: "", error: "" });
-  changed(state, { upload, scan, readout: "" });
+  changed(state, { upload, scan, pointer: null });
 }
 
 /** An upload's marks are offered once to each series, so that one that was removed stays away. */

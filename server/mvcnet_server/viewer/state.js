@@ -21,7 +21,7 @@ export const state = {
   isEvidenceOpen: false,
   showsHeat: true,
   window: "Lung",
-  readout: "",
+  pointer: null, // { pane, offsetX, offsetY } while the mouse is over a pane
   isDropping: false,
 };
 

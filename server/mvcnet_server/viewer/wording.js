@@ -34,7 +34,9 @@ export function fileStemOf(series) {
 export function plain(message) {
   return message
     .replace(/center_(lps_mm|ras_mm|pixel|voxel)/g, (field) => `“${FRAME_NAMES[field]}”`)
-    .replaceAll("`", "");
+    .replaceAll("`", "")
+    .replace("Send one volume alone, or name a DICOM series with series_uid", "Open one volume, or only the DICOM files")
+    .replace("pick it by name", "click it");
 }
 
 /** No model of a few hundred lesions is certain, so a share never reads 0 or 100. */

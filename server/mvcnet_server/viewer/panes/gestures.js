@@ -1,5 +1,6 @@
 // Turns the mouse and the keys in a pane into moves and marks.
 
+import { isRepeat } from "../dom.js";
 import { mark } from "../lesions.js";
 import { changed, state } from "../state.js";
 import { distance, flipped, rounded } from "../vectors.js";
@@ -14,7 +15,10 @@ export function gesturesOf(pane) {
   const once = (handle) => (event) => pane.shown && handle(pane, event);
   return {
     onpointerdown: once(press),
+    // Pointer events do not count clicks. The mouse event that follows them does.
+    onmousedown: (event) => pane.drag && changed(pane.drag, { isRepeat: isRepeat(event) }),
     onpointermove: once(move),
+    onpointerleave: () => changed(state, { pointer: null }),
     onpointerup: once(release),
     onpointercancel: () => changed(pane, { drag: null }),
     onwheel: once(scroll),
@@ -34,16 +38,13 @@ function move(pane, event) {
   const { drag } = pane;
   if (drag?.isPan) pane.middle = pane.middle.map((value, axis) => value + drag.start[axis] - point[axis]);
   else if (drag) drag.end = distance(drag.start, point) * pane.scale > LEAST_DRAG_PIXELS ? point : null;
-  const hu = pane.huAt(point);
-  changed(state, {
-    readout: `LPS ${point.map((value) => value.toFixed(1)).join(", ")}${hu === undefined ? "" : ` · ${hu} HU`}`,
-  });
+  changed(state, { pointer: { pane, offsetX: event.offsetX, offsetY: event.offsetY } });
 }
 
 function release(pane) {
   const { drag, scan } = pane;
   changed(pane, { drag: null });
-  if (!drag || drag.isPan) return;
+  if (!drag || drag.isPan || (drag.isRepeat && !drag.end)) return;
   const center = drag.start.map((value, axis) => (value + (drag.end ?? drag.start)[axis]) / 2);
   scan.moveTo(center);
   if (drag.onlyMoves) return;

@@ -7,7 +7,7 @@ import { cutOutline } from "./outline.js";
 
 /** The level and width of each window, in HU. */
 export const WINDOWS = { Lung: [-600, 1500], "Soft tissue": [40, 400], Bone: [400, 1800] };
-const [SELECTED, OTHER, CROSSHAIR, TEXT] = ["#ffd84d", "#7ee0a0", "#58b6ff70", "#dfe5ec"];
+const [SELECTED, OTHER, CROSSHAIR, TEXT] = ["#ffd84d", "#c9a7ff", "#58b6ff70", "#dfe5ec"];
 const STRIPES = [
   [120, 40, 40],
   [50, 20, 20],

@@ -85,11 +85,13 @@ function keep(scan, lesion) {
   const isDicom = scan.series.series_uid != null;
   const hasOutlines = scan.lesions.some((each) => each.result?.measured);
   const forAll = { title: "Of all the listed lesions" };
-  return [
-    h("h3", {}, "Keep"),
+  return h(
+    "section",
+    { id: "keep" },
     form(
       "form.fields",
       () => save(scan, lesion),
+      h("h3", {}, "Keep"),
       field("Label", lesion, "label"),
       field("Patient key", scan, "patientKeyDraft", { onchange, placeholder: "a pseudonym" }),
       h("button", { disabled: Boolean(lesion.isSaving) }, lesion.isSaving ? "Saving…" : "Save to library"),
@@ -103,5 +105,5 @@ function keep(scan, lesion) {
       button("Copy curl", () => copy(asCurl(scan, lesion))),
       button("Copy Python", () => copy(asPython(scan, lesion))),
     ),
-  ];
+  );
 }

@@ -67,8 +67,15 @@ function tools() {
     {},
     choice("Window", state.window, windows, (window) => changed(state, { window })),
     h("span.quiet", {}, `${marking} to diagnose it · wheel scrolls · Ctrl+wheel zooms · Shift+drag pans`),
-    h("output", {}, state.readout),
+    h("output", {}, state.pointer?.pane.shown && readout(state.pointer)),
   );
+}
+
+/** What lies under the mouse in the slice on screen, which changes without the mouse moving. */
+function readout(pointer) {
+  const point = pointer.pane.toPatient(pointer);
+  const hu = pointer.pane.huAt(point);
+  return joined(`LPS ${point.map((value) => value.toFixed(1)).join(", ")}`, hu !== undefined && `${hu} HU`);
 }
 
 const progress = ({ text, share }) =>
