@@ -45,7 +45,12 @@ def run(folder: Path) -> None:
     with running_gateway(folder) as gateway, Client(gateway.url) as client:
         url = f"{gateway.url}/v1/diagnose"
         held = prebuilt(
-            Form(lesion.model_dump(exclude_none=True) | {"scan_id": client.hold_scan(scan).id})
+            Form(
+                {
+                    "lesions": [lesion.model_dump(exclude_none=True)],
+                    "scan_id": client.hold_scan(scan).id,
+                }
+            )
         )
         contenders = {
             "paper network, PyTorch": lambda: NETWORK(views),

@@ -78,8 +78,10 @@ class Service:
 
     def decoded_regions(self, files: Sequence[ScanFile]) -> list[Region]:
         """Read a request's Regions, unless together they pass the limit."""
-        self.policy.limits.check_regions(sum(file.size for file in files) // 2)
-        return [Region.from_bytes(file.read()) for file in files]
+        self.policy.limits.check_regions(sum(file.size for file in files) // 4)  # before reading
+        regions = [Region.from_bytes(file.read()) for file in files]
+        self.policy.limits.check_regions(sum(region.voxels_hu.size for region in regions))
+        return regions
 
     def _scan_and_targets(self, form: Submission[Any]) -> tuple[ScanSource, pipeline.Targets]:
         choice, marks = form.choice, None

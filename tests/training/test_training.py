@@ -180,7 +180,7 @@ def test_a_tied_stage_leaves_every_view_with_the_first_ones_weights(recipe, exam
 
 
 def test_calibration_sharpens_timid_scores_and_changes_no_label(recipe, examples, tmp_path):
-    timid = recipe.stages[1].model_copy(update={"learning_rate": 0.004})
+    timid = recipe.stages[1].model_copy(update={"learning_rate": 0.004, "min_steps": 60})
     found = []
     for calibrate in (False, True):
         variant = recipe.model_copy(update={"stages": (timid,), "calibrate": calibrate})

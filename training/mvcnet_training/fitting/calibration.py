@@ -22,7 +22,9 @@ def calibrate(
     the patients, and scored on the other.
     """
     classes = network.blueprint.classes
-    labelled = sorted({example.patient for example in examples if example.label})
+    label_of = {example.patient: example.label for example in examples if example.label}
+    # Dealt out in turn within each class, so that each twin learns them all.
+    labelled = sorted(label_of, key=lambda patient: (label_of[patient], patient))
     if len(labelled) < _LEAST_PATIENTS:
         return
     patients = [*labelled, *sorted({example.patient for example in examples} - {*labelled})]
