@@ -19,6 +19,7 @@ _CODECS = {
 COMPRESSED_SYNTAXES = tuple(_CODECS)
 _JPEG2000_START = b"\xff\x4f\xff\x51"
 _FRAME_STARTS = (b"\xff\xd8\xff", _JPEG2000_START, b"\x00\x00\x00\x0c")
+_RLE_HEADER_BYTES = 64
 _END_OF_IMAGE = b"\xff\xd9"
 
 
@@ -58,6 +59,7 @@ def decode(frame: Encoded) -> Array:
         raise damaged(frame.file_name, "its compressed pixel data is cut short")
     try:
         if codec == "dicomrle":
+            _check_rle_header(data, frame.dtype.itemsize)
             stored = np.frombuffer(imagecodecs.dicomrle_decode(data, frame.dtype), frame.dtype)
             return stored.reshape(frame.shape)
         stored = getattr(imagecodecs, f"{codec}_decode")(data)
@@ -71,3 +73,13 @@ def decode(frame: Encoded) -> Array:
         precision = (data[data.index(_JPEG2000_START) + 42] & 0x7F) + 1
         unused = max(0, 8 * frame.dtype.itemsize - precision)
     return np.asarray((stored.astype(frame.dtype) << unused) >> unused)
+
+
+def _check_rle_header(data: bytes, bytes_a_pixel: int) -> None:
+    """The decoder trusts the segments' offsets (PS3.5 G.5), and crashes on wrong ones."""
+    count, *offsets = np.frombuffer(
+        data[:_RLE_HEADER_BYTES].ljust(_RLE_HEADER_BYTES), "<u4"
+    ).tolist()
+    bounds = [_RLE_HEADER_BYTES - 1, *offsets[:count], len(data)]
+    if count != bytes_a_pixel or np.diff(bounds).min() <= 0:
+        raise ValueError("its segments do not lie within it")
