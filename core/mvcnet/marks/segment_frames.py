@@ -11,7 +11,7 @@ from pydicom.encaps import generate_frames
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array
 from mvcnet.scan import Limits
-from mvcnet.scan.dicom.codecs import Encoded, check_supported, decode
+from mvcnet.scan.dicom.codecs import Encoded, check_supported, decode, decode_rle
 
 _RLE, _DEFLATED_FRAMES = "1.2.840.10008.1.2.5", "1.2.840.10008.1.2.8.1"
 _BIG_ENDIAN = "1.2.840.10008.1.2.2"
@@ -61,9 +61,7 @@ def _decoded(data: bytes, shape: tuple[int, int], bits: int, syntax: str, name: 
         plain = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, 2 * math.prod(shape))
         return next(_native_frames(plain, 1, shape, bits))
     if syntax == _RLE and bits == 1:
-        import imagecodecs
-
-        plain = bytes(imagecodecs.dicomrle_decode(data, np.uint8))
+        plain = decode_rle(data, np.dtype(np.uint8))
         # Writers differ on whether a run counts pixels or bytes of eight.
         return next(_native_frames(plain, 1, shape, 8 if len(plain) >= math.prod(shape) else 1))
     check_supported(syntax, name)

@@ -59,8 +59,7 @@ def decode(frame: Encoded) -> Array:
         raise damaged(frame.file_name, "its compressed pixel data is cut short")
     try:
         if codec == "dicomrle":
-            _check_rle_header(data, frame.dtype.itemsize)
-            stored = np.frombuffer(imagecodecs.dicomrle_decode(data, frame.dtype), frame.dtype)
+            stored = np.frombuffer(decode_rle(data, frame.dtype), frame.dtype)
             return stored.reshape(frame.shape)
         stored = getattr(imagecodecs, f"{codec}_decode")(data)
     except (RuntimeError, ValueError, IndexError, MemoryError):
@@ -75,11 +74,14 @@ def decode(frame: Encoded) -> Array:
     return np.asarray((stored.astype(frame.dtype) << unused) >> unused)
 
 
-def _check_rle_header(data: bytes, bytes_a_pixel: int) -> None:
-    """The decoder trusts the segments' offsets (PS3.5 G.5), and crashes on wrong ones."""
+def decode_rle(data: bytes, dtype: np.dtype[Any]) -> bytes:
+    """Decode one RLE frame, checking the offsets (PS3.5 G.5) on which the decoder would crash."""
+    import imagecodecs
+
     count, *offsets = np.frombuffer(
         data[:_RLE_HEADER_BYTES].ljust(_RLE_HEADER_BYTES), "<u4"
     ).tolist()
     bounds = [_RLE_HEADER_BYTES - 1, *offsets[:count], len(data)]
-    if count != bytes_a_pixel or np.diff(bounds).min() <= 0:
+    if count != dtype.itemsize or np.diff(bounds).min() <= 0:
         raise ValueError("its segments do not lie within it")
+    return bytes(imagecodecs.dicomrle_decode(data, dtype))

@@ -100,7 +100,7 @@ def _is_placeholder(fields: _Fields) -> bool:
 
 
 def _check_tilt(file: ScanFile, fields: _Fields) -> None:
-    """Refuse the sform that dcm2niix wrote for a gantry tilt before v1.0.20230411 (its issue 697).
+    """Refuse the sform that dcm2niix wrote for a gantry tilt before v1.0.20230411.
 
     It shears the rows and not the slices, which stretches the pixels beyond their own pixdim and
     shortens the step between slices. No true shear does both.
