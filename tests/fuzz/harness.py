@@ -14,8 +14,8 @@ sys.path.append(str(Path(__file__).parents[2]))  # for tests.support
 
 PARSERS = ["mvcnet.scan", "mvcnet.marks", "mvcnet.tables"]
 with atheris.instrument_imports(PARSERS, enable_loader_override=False):
-    import mvcnet.marks.dicom_file
-    import mvcnet.marks.polygons  # noqa: F401
+    import mvcnet.marks.dicom.opening
+    import mvcnet.marks.shapes.polygons  # noqa: F401
     from mvcnet.errors import MvcnetError
     from mvcnet.marks import read_marks
     from mvcnet.scan import Limits, Policy, open_scan

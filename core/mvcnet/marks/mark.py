@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.marks.origin import Origin
-from mvcnet.marks.shapes import Shape
-from mvcnet.marks.voxels import Voxels
+from mvcnet.marks.shapes.drawn import Shape
+from mvcnet.marks.shapes.voxels import Voxels
 from mvcnet.schema import Lesion
 
 MAX_NAME_LENGTH = 200

@@ -13,8 +13,8 @@ from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array
 from mvcnet.marks.mark import EMPTY, Mark, read_one
 from mvcnet.marks.origin import stem
-from mvcnet.marks.parts import unusable
-from mvcnet.marks.shapes import Shape
+from mvcnet.marks.shapes.drawn import Shape
+from mvcnet.marks.shapes.parts import unusable
 from mvcnet.scan.base import RAS_TO_LPS
 from mvcnet.tables import Row
 from mvcnet.tables.columns import Columns

@@ -12,9 +12,9 @@ from mvcnet.geometry import MAX_DIAMETER_MM, Grid, as_point
 from mvcnet.marks import screening
 from mvcnet.marks.mark import MAX_NAME_LENGTH, Mark
 from mvcnet.marks.origin import ON_OTHER_SERIES, DicomOrigin
-from mvcnet.marks.parts import Part, unusable
-from mvcnet.marks.shapes import Shape, shape_parts
-from mvcnet.marks.voxels import voxel_parts
+from mvcnet.marks.shapes.drawn import Shape, shape_parts
+from mvcnet.marks.shapes.parts import Part, unusable
+from mvcnet.marks.shapes.voxels import voxel_parts
 from mvcnet.scan import Scan
 from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet.schema import Lesion

@@ -12,13 +12,13 @@ from mvcnet.errors import Code, refusal
 from mvcnet.marks.files import annotation_files
 from mvcnet.marks.mark import Mark, refusing_damage
 from mvcnet.marks.markups import control_point_marks, fcsv_marks, is_control_point_table, json_marks
-from mvcnet.marks.masks import mask_marks
+from mvcnet.marks.masks.reading import mask_marks
 from mvcnet.marks.origin import DicomOrigin
-from mvcnet.marks.parts import unusable
 from mvcnet.marks.placing import Marks, no_lesion
 from mvcnet.marks.screening import says_lesion
+from mvcnet.marks.shapes.parts import unusable
+from mvcnet.marks.shapes.voxels import PatchCutter
 from mvcnet.marks.table_rows import table_marks
-from mvcnet.marks.voxels import PatchCutter
 from mvcnet.scan import Limits, Policy, ScanFile, ScanSource
 from mvcnet.scan.volume import VOLUME_SUFFIXES, Volume, open_volume
 from mvcnet.tables import decoded, is_packed_table
@@ -118,7 +118,7 @@ def _parse(
 ) -> list[Mark]:
     with refusing_damage(name):
         if data[128:132] == b"DICM" or data[:2] in (b"\x02\x00", b"\x08\x00"):
-            from mvcnet.marks.dicom_file import dicom_marks
+            from mvcnet.marks.dicom.opening import dicom_marks
 
             return dicom_marks(data, name, limits)
         if len(data) > _MAX_TEXT_BYTES:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from mvcnet.marks.parts import Part
+from mvcnet.marks.shapes.parts import Part
 
 _LARGEST_LESION_MM = 150
 _MOST_PARTS = 100

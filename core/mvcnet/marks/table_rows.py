@@ -12,11 +12,11 @@ import numpy as np
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.geometry import Array, Grid, format_point
 from mvcnet.marks.mark import Mark, refusing_damage
-from mvcnet.marks.masks import Selection, mask_marks, shares_on
+from mvcnet.marks.masks.reading import Selection, mask_marks, shares_on
 from mvcnet.marks.origin import RowOrigin
-from mvcnet.marks.parts import Part
 from mvcnet.marks.placing import check_usable, lesions_of, listed, measure, no_lesion
-from mvcnet.marks.voxels import PatchCutter
+from mvcnet.marks.shapes.parts import Part
+from mvcnet.marks.shapes.voxels import PatchCutter
 from mvcnet.scan import Limits, open_scan
 from mvcnet.scan.base import patient_center
 from mvcnet.scan.files import files_on_disk

@@ -14,8 +14,8 @@ from pydicom import Dataset
 
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.marks import Mark, Marks, read_marks
+from mvcnet.marks.dicom.structured_report import evidence_series
 from mvcnet.marks.mark import EMPTY
-from mvcnet.marks.structured_report import evidence_series
 from mvcnet.pipeline import diagnose
 from mvcnet.printing import aligned
 from mvcnet.reports.dicom import MANUFACTURER

@@ -11,9 +11,9 @@ from pydicom import Dataset
 
 from mvcnet.marks.mark import Mark, read_one
 from mvcnet.marks.origin import DicomOrigin
-from mvcnet.marks.parts import unusable
 from mvcnet.marks.screening import doubt_by_category
-from mvcnet.marks.shapes import OPEN_CURVE, Kind, Shape, is_open, kind_by_count
+from mvcnet.marks.shapes.drawn import OPEN_CURVE, Kind, Shape, is_open, kind_by_count
+from mvcnet.marks.shapes.parts import unusable
 
 _GROUP, _TRACKING_ID, _FINDING, _SOURCE_SERIES = "125007", "112039", "121071", "121232"
 _COMMENT, _FINDING_CATEGORY = "121106", "276214006"

@@ -10,11 +10,11 @@ import numpy as np
 from mvcnet.errors import MvcnetError
 from mvcnet.geometry import Array, Grid
 from mvcnet.marks.mark import EMPTY, Mark
-from mvcnet.marks.mask_values import Census, as_labels, finite
+from mvcnet.marks.masks.values import Census, as_labels, finite
 from mvcnet.marks.origin import MaskOrigin, stem
-from mvcnet.marks.parts import Part
 from mvcnet.marks.screening import doubt_by_category
-from mvcnet.marks.voxels import NEIGHBOURS, Patch, PatchCutter, Voxels
+from mvcnet.marks.shapes.parts import Part
+from mvcnet.marks.shapes.voxels import NEIGHBOURS, Patch, PatchCutter, Voxels
 from mvcnet.scan.volume import Volume
 
 _SLICER_SEGMENT = re.compile(r"Segment(\d{1,6})_(?:ID|Name)")

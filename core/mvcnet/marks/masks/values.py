@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mvcnet.geometry import Array
-from mvcnet.marks.parts import unusable
+from mvcnet.marks.shapes.parts import unusable
 
 _MOST_LABELS = 1000
 _WHOLE = 1e-3  # a NIfTI's scaling leaves labels such as 1.99999

@@ -9,12 +9,12 @@ import numpy as np
 from pydicom import Dataset
 
 from mvcnet.geometry import Array, is_sound
+from mvcnet.marks.dicom.segment_frames import frames_of
+from mvcnet.marks.dicom.structured_report import terms_of
 from mvcnet.marks.mark import EMPTY, Mark
 from mvcnet.marks.origin import DicomOrigin
 from mvcnet.marks.screening import doubt_by_category
-from mvcnet.marks.segment_frames import frames_of
-from mvcnet.marks.structured_report import terms_of
-from mvcnet.marks.voxels import Patch, PatchCutter, Voxels
+from mvcnet.marks.shapes.voxels import Patch, PatchCutter, Voxels
 from mvcnet.scan import Limits
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from pydicom import Dataset
 
 from mvcnet.geometry import Array
+from mvcnet.marks.dicom.structured_report import terms_of
 from mvcnet.marks.mark import EMPTY, Mark, read_one
 from mvcnet.marks.origin import DicomOrigin
-from mvcnet.marks.parts import unusable
 from mvcnet.marks.screening import says_lesion
-from mvcnet.marks.shapes import OPEN_CURVE, Shape, is_open, kind_by_count
-from mvcnet.marks.structured_report import terms_of
+from mvcnet.marks.shapes.drawn import OPEN_CURVE, Shape, is_open, kind_by_count
+from mvcnet.marks.shapes.parts import unusable
 
 # Values of RTROIInterpretedType (PS3.3 C.8.8.8.1).
 _NEVER_LESIONS = (

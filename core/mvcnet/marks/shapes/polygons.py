@@ -8,9 +8,9 @@ import numpy as np
 import shapely
 
 from mvcnet.geometry import Array, Grid, longest_chord
-from mvcnet.marks import parts as rules
-from mvcnet.marks.parts import Part
-from mvcnet.marks.shapes import Shape
+from mvcnet.marks.shapes import parts as rules
+from mvcnet.marks.shapes.drawn import Shape
+from mvcnet.marks.shapes.parts import Part
 
 _LEAST_AREA_MM2 = 1e-6
 # Rounded coordinates tip a small polygon a little, so its own normal need only be close.

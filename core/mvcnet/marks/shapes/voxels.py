@@ -8,8 +8,8 @@ import numpy as np
 
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array, Grid, longest_chord
-from mvcnet.marks import parts as rules
-from mvcnet.marks.parts import Part
+from mvcnet.marks.shapes import parts as rules
+from mvcnet.marks.shapes.parts import Part
 
 _PIXEL_CORNERS = np.array([(-0.5, -0.5), (0.5, -0.5), (-0.5, 0.5), (0.5, 0.5)])
 NEIGHBOURS = np.ones((3, 3, 3), bool)  # voxels that meet at a corner are connected

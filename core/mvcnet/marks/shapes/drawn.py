@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from mvcnet.geometry import Array, Grid, longest_chord
-from mvcnet.marks.parts import Part, check_part_count, connected_groups
+from mvcnet.marks.shapes.parts import Part, check_part_count, connected_groups
 
 # An outline may be a box around its lesion; a curve and a contour follow the lesion's edge.
 # A contour stands for its whole slice. Where XOR contours overlap, they cancel.
@@ -58,7 +58,7 @@ def shape_parts(shapes: Sequence[Shape], grid: Grid) -> list[Part]:
     parts: list[Part] = []
     polygons = [shape for shape in shapes if shape.encloses]
     if polygons:
-        from mvcnet.marks.polygons import parallel_stacks, stack_parts
+        from mvcnet.marks.shapes.polygons import parallel_stacks, stack_parts
 
         for stack in parallel_stacks(polygons):
             parts += _apart_from(parts, stack_parts(stack, grid))

@@ -7,10 +7,10 @@ import pydicom
 from pydicom.errors import BytesLengthException, InvalidDicomError
 
 from mvcnet.errors import Code, refusal
+from mvcnet.marks.dicom.segmentation import segment_marks
+from mvcnet.marks.dicom.structure_set import structure_marks
+from mvcnet.marks.dicom.structured_report import report_marks
 from mvcnet.marks.mark import Mark
-from mvcnet.marks.segmentation import segment_marks
-from mvcnet.marks.structure_set import structure_marks
-from mvcnet.marks.structured_report import report_marks
 from mvcnet.scan import Limits
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.files import in_memory

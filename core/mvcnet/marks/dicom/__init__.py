@@ -1,0 +1,1 @@
+"""Marks in DICOM objects: SEG, RTSTRUCT and SR."""

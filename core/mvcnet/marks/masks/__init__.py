@@ -1,0 +1,1 @@
+"""Marks in NIfTI, NRRD and MetaImage masks."""
