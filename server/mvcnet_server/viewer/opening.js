@@ -10,6 +10,9 @@ import { forgetPictures } from "./pictures.js";
 import { Scan } from "./scan.js";
 import { changed, state } from "./state.js";
 
+// A browser reports an upload's progress late, so one that seems unfinished may already be held.
+const PROGRESS_LAG_MS = 1500;
+
 /** Opens `{ files, paths }`, or a promise of them. Marks with no scan go onto the open one. */
 export const openFiles = (source) =>
   attempt("The files were not opened.", async (opening) => uploadAndShow(await source, opening));
@@ -116,7 +119,8 @@ async function send(files, opening) {
   const body = new FormData();
   for (const file of files) body.append("files", file, file.name);
   const sending = new AbortController();
-  signal.addEventListener("abort", () => opening.share === 1 || sending.abort());
+  const abortUnlessSent = () => opening.share === 1 || sending.abort();
+  signal.addEventListener("abort", () => setTimeout(abortUnlessSent, PROGRESS_LAG_MS));
   const onProgress = (share) =>
     changed(opening, { share, text: share < 1 ? `Uploading: ${Math.round(100 * share)}%` : "Reading…" });
   return (await call("POST", "v1/scans?with_marks=true", { body, onProgress, signal: sending.signal })).content;
