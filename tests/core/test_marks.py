@@ -22,7 +22,7 @@ MIDDLE = IMAGES[12]  # CENTER is at its column 23.7, row 23.7
 
 def lesions_of(source, scan=IMAGES, diameter_mm=None):
     with open_scan(scan) as opened:
-        return read_marks(source, diameter_mm).lesions_on(opened)
+        return read_marks(source, diameter_mm).on(opened).lesions
 
 
 def assert_marks(source, diameter_mm, center=CENTER, **options):

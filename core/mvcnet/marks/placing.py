@@ -105,10 +105,6 @@ class Marks:
         reasons = [PassedOver(mark.name, error.detail) for mark, error in passed_over]
         return MarkedLesions(lesions, volumes_mm3, reasons)
 
-    def lesions_on(self, scan: Scan) -> list[Lesion]:
-        """Give only the lesions of `on`."""
-        return self.on(scan).lesions
-
 
 def check_usable(mark: Mark, is_picked: bool) -> None:
     """Refuse a mark that is seen to be no lesion before it is measured."""
