@@ -15,6 +15,7 @@ SECTIONS = (
     "commands",
     "viewer",
     "pacs",
+    "node",
     "triton",
     "library",
 )

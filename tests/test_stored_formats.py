@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from mvcnet_server.pacs.jobs import Jobs
+from mvcnet_server.pacs.node.jobs import Jobs
 
 STORED = Path(__file__).with_name("stored")
 

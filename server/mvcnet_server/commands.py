@@ -85,13 +85,13 @@ def _check(args: Namespace) -> None:
 
 
 def _node(args: Namespace) -> None:
-    from mvcnet_server.pacs import node
-    from mvcnet_server.pacs.node_config import read_config
+    from mvcnet_server.pacs.node import running
+    from mvcnet_server.pacs.node.config import read_config
 
     config = read_config(args.config)
     if args.list:
-        node.list_jobs(config)
+        running.list_jobs(config)
     elif args.retry:
-        node.retry_failed(config)
+        running.retry_failed(config)
     else:
-        node.run(config)
+        running.run(config)

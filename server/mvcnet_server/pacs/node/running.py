@@ -22,9 +22,9 @@ from mvcnet.reports.dicom import MANUFACTURER
 from mvcnet.scan.files import in_memory
 from mvcnet.schema import Options
 from mvcnet_client.client import Client
-from mvcnet_server.pacs.dimse import SEGMENTATIONS, Dimse
-from mvcnet_server.pacs.jobs import Job, Jobs
-from mvcnet_server.pacs.node_config import NodeConfig
+from mvcnet_server.pacs.node.config import NodeConfig
+from mvcnet_server.pacs.node.dimse import SEGMENTATIONS, Dimse
+from mvcnet_server.pacs.node.jobs import Job, Jobs
 from mvcnet_server.telemetry import LOG_CONFIG, log
 from mvcnet_server.uploads.scratch import scratch_folder
 

@@ -15,7 +15,7 @@ from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.codecs import COMPRESSED_SYNTAXES
 from mvcnet.scan.files import in_memory
-from mvcnet_server.pacs.node_config import NodeConfig
+from mvcnet_server.pacs.node.config import NodeConfig
 from mvcnet_server.telemetry import log
 
 SEGMENTATIONS = (uid.SegmentationStorage, uid.UID("1.2.840.10008.5.1.4.1.1.66.7"))
