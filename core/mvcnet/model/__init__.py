@@ -2,6 +2,7 @@
 
 from mvcnet.model.applicability import Applicability
 from mvcnet.model.assessment import Assessment, assess, assess_each
+from mvcnet.model.coding import Coded
 from mvcnet.model.embedded import Device, EmbeddedEngine
 from mvcnet.model.engine import MAX_BATCH_SIZE, Engine, Tensors
 from mvcnet.model.manifest import (
@@ -18,6 +19,7 @@ __all__ = [
     "MAX_BATCH_SIZE",
     "Applicability",
     "Assessment",
+    "Coded",
     "Device",
     "EmbeddedEngine",
     "Engine",

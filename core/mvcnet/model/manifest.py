@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from mvcnet.errors import Code, explain, refusal
 from mvcnet.geometry import ViewSpec, needed_diameter
 from mvcnet.model.applicability import Applicability
+from mvcnet.model.coding import LESION, LUNG, NODULE, Coded
 from mvcnet.model.graphs import DIAMETER, LESION_SCORE, Graph
 from mvcnet.model.outliner_spec import OutlinerSpec
 from mvcnet.model.wording import Attribute
@@ -16,6 +17,7 @@ from mvcnet.model.wording import Attribute
 FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.safetensors"
+_SHIPPED_IN_FORMAT_1 = "75245d62aa18b9bf0fe0918f1b3cac8058d34721600f704f9235b4e7d97d9381"
 
 
 class Manifest(BaseModel):
@@ -26,6 +28,8 @@ class Manifest(BaseModel):
     format_version: Literal[2] = 2
     name: str
     description: str
+    finding: Coded = Field(default=LESION, description="What a lesion that it answers for is")
+    finding_site: Coded | None = Field(default=None, description="Where such a lesion lies")
     fingerprint: str = Field(description="Of the weights and all that shapes their input")
     version: int = Field(description="The Triton model version; it follows from the fingerprint")
     classes: tuple[str, ...]
@@ -87,6 +91,7 @@ def read_manifest(repository: Path) -> Manifest:
         version = fields["format_version"]
         if version == 1:
             fields |= {"format_version": FORMAT_VERSION, "graphs": _graphs_of_format_1(fields)}
+            fields |= _codes_of_format_1(fields)
         elif version != FORMAT_VERSION:
             raise refusal(
                 Code.INVALID_MODEL,
@@ -101,6 +106,16 @@ def read_manifest(repository: Path) -> Manifest:
             Code.INVALID_MODEL,
             f"{path} cannot be read ({error}). Name a folder that `mvcnet export` wrote.",
         ) from error
+
+
+def _codes_of_format_1(fields: dict[str, Any]) -> dict[str, Coded]:
+    """Format 1 had no codes, but a model could say that it was for lung nodules.
+
+    The default recipe said so of any model, under the name of the shipped one. That proves nothing.
+    """
+    is_for_nodules = fields["applicability"]["lesion_kind"] == "lung nodule"
+    is_borrowed = fields["name"] == "mvcnet-lidc" and fields["fingerprint"] != _SHIPPED_IN_FORMAT_1
+    return {"finding": NODULE, "finding_site": LUNG} if is_for_nodules and not is_borrowed else {}
 
 
 def _graphs_of_format_1(fields: dict[str, Any]) -> list[dict[str, Any]]:

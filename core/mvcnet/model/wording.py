@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from mvcnet.model.coding import Coded
 from mvcnet.schema import Measurements
 
 
@@ -19,6 +20,7 @@ class Attribute(BaseModel):
         default={}, description="The word for each span of values; the first that fits is used"
     )
     is_rating: bool = Field(default=False, description="Whether it grades the classes")
+    code: Coded | None = Field(default=None, description="What it is called in DICOM")
 
     def word_for(self, value: float) -> str | None:
         """The word that describes a lesion with this value, if there is one."""
