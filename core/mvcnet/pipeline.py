@@ -173,6 +173,8 @@ def _cut(scan: Scan, marked: MarkedLesions, side_mm: CubeSide, with_report: bool
     placements, regions = scan.cut(marked.lesions, side_mm)
     for placement, volume_mm3 in zip(placements, marked.volumes_mm3, strict=True):
         placement.mark_volume_mm3 = volume_mm3
+    for placement, tracking_uid in zip(placements, marked.tracking_uids, strict=False):
+        placement.mark_tracking_uid = tracking_uid
     images = [scan.image_header(place) for place in placements] if with_report else []
     passed_over = [PassedOver(name=mark.name, reason=mark.reason) for mark in marked.passed_over]
     return Cut(scan.facts, placements, regions, images, passed_over)

@@ -33,11 +33,12 @@ class PassedOver:
 
 @dataclass(frozen=True)
 class MarkedLesions:
-    """What marks give on a scan. `volumes_mm3` has each lesion's volume as marked, or None."""
+    """What marks give on a scan. Each lesion has its mark's volume and tracking UID, or None."""
 
     lesions: list[Lesion]
     volumes_mm3: list[float | None]
     passed_over: list[PassedOver]
+    tracking_uids: Sequence[str | None] = ()
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,9 @@ class Marks:
         lesions, volumes_mm3 = lesions_of(parts, self.default_diameter_mm)
         scan.policy.limits.check_lesions(len(lesions))
         reasons = [PassedOver(mark.name, error.detail) for mark, error in passed_over]
-        return MarkedLesions(lesions, volumes_mm3, reasons)
+        counts = {mark: 1 if mark.lesion else len(found) for mark, found in parts.items()}
+        uids = [mark.tracking_uid for mark, count in counts.items() for _ in range(count)]
+        return MarkedLesions(lesions, volumes_mm3, reasons, uids)
 
 
 def check_usable(mark: Mark, is_picked: bool) -> None:

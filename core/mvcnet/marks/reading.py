@@ -87,6 +87,7 @@ def _measured(segment: Mark, measurement: Mark) -> Mark:
         name=measurement.name or segment.name,
         diameter_mm=measurement.diameter_mm,
         volume_mm3=measurement.volume_mm3,
+        tracking_uid=measurement.tracking_uid or segment.tracking_uid,
         terms=(*measurement.terms, *segment.terms, segment.name),
         doubt=None if says_lesion([measurement.name, *measurement.terms]) else segment.doubt,
     )

@@ -27,6 +27,9 @@ class Placement(BaseModel):
     mark_volume_mm3: float | None = Field(
         default=None, description="The volume of its mark, where that is a segment or an outline"
     )
+    mark_tracking_uid: str | None = Field(
+        default=None, description="The Tracking Unique Identifier of its mark in an SR or a SEG"
+    )
 
 
 class PassedOver(BaseModel):

@@ -10,7 +10,7 @@ from pydicom import Dataset
 
 from mvcnet.geometry import Array, is_sound
 from mvcnet.marks.dicom.segment_frames import frames_of
-from mvcnet.marks.dicom.structured_report import terms_of
+from mvcnet.marks.dicom.structured_report import terms_of, valid_uid
 from mvcnet.marks.mark import EMPTY, Mark
 from mvcnet.marks.origin import DicomOrigin
 from mvcnet.marks.screening import doubt_by_category
@@ -46,6 +46,7 @@ def segment_marks(seg: Dataset, name: str, limits: Limits) -> Iterator[Mark]:
             terms=terms,
             origin=origin,
             segment=(str(seg.SOPInstanceUID), number),
+            tracking_uid=valid_uid(segment.get("TrackingUID")),
             fault=fault,
             doubt=doubt_by_category(category, [label, *terms]),
         )

@@ -8,6 +8,8 @@ from functools import partial
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.config import IGNORE
+from pydicom.uid import UID
 
 from mvcnet.marks.mark import Mark, read_one
 from mvcnet.marks.origin import DicomOrigin
@@ -16,7 +18,7 @@ from mvcnet.marks.shapes.drawn import OPEN_CURVE, Kind, Shape, is_open, kind_by_
 from mvcnet.marks.shapes.parts import unusable
 
 _GROUP, _TRACKING_ID, _FINDING, _SOURCE_SERIES = "125007", "112039", "121071", "121232"
-_COMMENT, _FINDING_CATEGORY = "121106", "276214006"
+_COMMENT, _FINDING_CATEGORY, _TRACKING_UID = "121106", "276214006", "112040"
 # Diameter, long axis and length; and volume. Each in SNOMED CT and in the older SRT.
 _DIAMETERS = ("81827009", "M-02550", "103339001", "G-A185", "410668003", "G-D7FE")
 _VOLUMES = ("118565006", "G-D705")
@@ -43,6 +45,11 @@ def terms_of(codes: Sequence[Dataset] | None) -> list[str]:
         value = code.get("CodeValue") or code.get("LongCodeValue")
         terms += [str(value or ""), str(code.get("CodeMeaning") or "")]
     return terms
+
+
+def valid_uid(value: object) -> str | None:
+    """Give an element's value if it is a UID that another DICOM object may hold."""
+    return str(value) if UID(str(value), IGNORE).is_valid else None
 
 
 def evidence_series(report: Dataset) -> Iterator[Dataset]:
@@ -141,9 +148,11 @@ def _mark(group: _Group, series_of: Mapping[str, str]) -> Mark:
     frames = [item.get("ReferencedFrameOfReferenceUID") for item in group.of_type("SCOORD3D")]
     frame_uid = next((str(uid) for uid in frames if uid), None)
     name, terms = group.name(), group.terms(_FINDING)
+    tracking_uids = (valid_uid(item.get("UID")) for item in group.named(_TRACKING_UID))
     return replace(
         read_one(partial(_placed, group), name),
         terms=terms,
+        tracking_uid=next(tracking_uids, None),
         origin=DicomOrigin(frozenset(series or series_of.values()), frame_uid),
         doubt=doubt_by_category(group.terms(_FINDING_CATEGORY), [name, *terms]),
     )
