@@ -14,8 +14,9 @@ from mvcnet.model.graphs import Graph
 from mvcnet_training.networks.checkpoint import Checkpoint
 from mvcnet_training.networks.graphs import compute
 
-# What Triton's ONNX Runtime loads; the exporter's own defaults are newer.
-_OPSET, _IR_VERSION = 18, 10
+# Opset 18 needs only IR 8. The exporter's own defaults are newer, and ONNX Runtime 1.17
+# refuses them.
+_OPSET, _IR_VERSION = 18, 8
 
 
 class _Traced(nn.Module):

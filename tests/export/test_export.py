@@ -8,6 +8,7 @@ import torch
 from mvcnet.model import EmbeddedEngine, assess, read_manifest, shipped_repository
 from mvcnet.pipeline import cut_lesions
 from mvcnet_export import repository
+from mvcnet_export.triton_configs import ensemble_config, model_config
 from mvcnet_training.networks.checkpoint import load_checkpoint
 from mvcnet_training.networks.graphs import TorchEngine
 from tests.support.checks import NODULES, refused
@@ -22,9 +23,18 @@ def test_the_shipped_repository_is_small_portable_and_nine_private_encoders():
     assert sum(map(len, files.values())) < 30e6
     assert not [path for path, data in files.items() if b"site-packages" in data]
     models = [onnx.load_from_string(data) for path, data in files.items() if path.suffix == ".onnx"]
-    assert {(model.ir_version, model.opset_import[0].version) for model in models} == {(10, 18)}
+    assert {(model.ir_version, model.opset_import[0].version) for model in models} == {(8, 18)}
     encoders = load_checkpoint("shipped").network.encoders
     assert len({encoder.layers[0].weight.sum().item() for encoder in encoders}) == 9
+
+
+def test_the_shipped_configs_are_what_an_export_writes():
+    manifest = read_manifest(shipped_repository())
+    expected = {graph.name: model_config(manifest, graph) for graph in manifest.graphs}
+    shipped = shipped_repository().glob("*/config.pbtxt")
+    assert {path.parent.name: path.read_text() for path in shipped} == expected | {
+        "mvcnet": ensemble_config(manifest)
+    }
 
 
 def test_the_shipped_graphs_and_a_fused_export_give_pytorchs_numbers_on_real_lesions(

@@ -16,6 +16,17 @@ from tests.support.checks import assert_problem, assert_same_numbers, refused
 from tests.support.services import wait_until
 
 
+def assert_prepared_for_a_gpu(model_url):
+    """Triton has parsed the settings that its backend reads, and met no size that was not warm."""
+    config = httpx.get(f"{model_url}/config").json()
+    accelerators = config["optimization"]["execution_accelerators"]["gpu_execution_accelerator"]
+    assert accelerators == [{"name": "cuda", "parameters": {"use_tf32": "0"}}]
+    assert config["parameters"]["cudnn_conv_algo_search"] == {"string_value": "1"}
+    (stats,) = httpx.get(f"{model_url}/stats").json()["model_stats"]
+    sizes_run = {batch["batch_size"] for batch in stats["batch_stats"]}
+    assert sizes_run == {sample["batch_size"] for sample in config["model_warmup"]}
+
+
 def test_triton_gives_the_embedded_numbers_and_the_gateway_outlives_it(
     client, chest, cli, tmp_path, four_class_model
 ):
@@ -29,6 +40,9 @@ def test_triton_gives_the_embedded_numbers_and_the_gateway_outlives_it(
         with triton:
             wait_until(lambda: httpx.get(f"{gateway.url}/readyz").is_success)
             assert remote.model().runtime["engine"] == "Triton"
+            remote.diagnose(chest, NODULES[:1], include=["evidence"])
+            for graph in remote.model().graphs:
+                assert_prepared_for_a_gpu(f"{triton.url}/v2/models/{graph.name}")
             with ThreadPoolExecutor(8) as pool:
                 for diagnosis in pool.map(lambda _: remote.diagnose(chest, NODULES * 35), range(8)):
                     for found, wanted in zip(diagnosis.lesions, expected * 35, strict=True):
@@ -68,7 +82,7 @@ def test_old_and_new_models_share_one_triton(cli, tmp_path, four_class_model):
             "check", "--triton", triton.address, "--model-repository", four_class_model
         )
         (stats,) = httpx.get(f"{triton.url}/v2/models/mvcnet_fused/stats").json()["model_stats"]
-        assert stats["inference_count"] == 1 + len(NODULES)  # the warm-up, and the check
+        assert stats["inference_count"] == 1 + 36 + 64 + len(NODULES)  # the warm-up, and the check
 
 
 def test_asking_for_a_gpu_gives_one_or_an_error(cli):
