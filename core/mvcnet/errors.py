@@ -11,6 +11,7 @@ MvcnetError
 """
 
 from enum import StrEnum
+from importlib.metadata import distributions
 from typing import Any, Self
 
 
@@ -144,6 +145,9 @@ def explain(error: Any) -> str:
 
 def missing_extra(error: ModuleNotFoundError, extra: str) -> MvcnetError:
     """Build the refusal that says which extra installs a missing module."""
+    # The cpu extra's wheels would overwrite the files of the GPU's, which have the same names.
+    if any(distributions(name="onnxruntime-gpu")):
+        extra = extra.replace("cpu", "gpu")
     return refusal(
         Code.MISSING_EXTRA,
         f"This needs {error.name}, which is not installed. In the checkout, run: "
