@@ -23,8 +23,6 @@ def write_cube(region: Region, folder: Path, name: str) -> dict[str, object]:
 
     It keeps the original voxels. Tilted or uneven slices, which MetaImage lacks, are resampled.
     """
-    import SimpleITK
-
     grid, voxels = region.grid, region.voxels_hu
     span_mm = grid.depths_mm[-1] - grid.depths_mm[0]
     origin, count = grid.positions_lps_mm[0], grid.shape[0]
@@ -39,15 +37,30 @@ def write_cube(region: Region, folder: Path, name: str) -> dict[str, object]:
         )
         voxels = _resampled(region, origin, step, count)
     steps = np.vstack([grid.pixel_steps_lps_mm, step])
-    spacing = np.linalg.norm(steps, axis=1)
-    image = SimpleITK.GetImageFromArray(voxels.round().astype(np.int16))
-    image.SetOrigin(origin.tolist())
-    image.SetSpacing(spacing.tolist())
-    image.SetDirection((steps.T / spacing).ravel().tolist())
     (folder / "cubes").mkdir(parents=True, exist_ok=True)
-    SimpleITK.WriteImage(image, str(folder / "cubes" / f"{name}.mha"))
+    (folder / "cubes" / f"{name}.mha").write_bytes(_metaimage(voxels, origin, steps))
     center = zip(("x_mm", "y_mm", "z_mm"), region.center_lps_mm.round(4).tolist(), strict=True)
     return {"scan": f"cubes/{name}.mha", **dict(center), "diameter_mm": region.diameter_mm}
+
+
+def _metaimage(voxels_hu: Array, origin_lps_mm: Array, steps_lps_mm: Array) -> bytes:
+    """An uncompressed .mha file of whole HU. SimpleITK would add 250 MB to an install for this."""
+    spacing_mm = np.linalg.norm(steps_lps_mm, axis=1)
+    fields = {
+        "ObjectType": ["Image"],
+        "NDims": [3],
+        "BinaryData": [True],
+        "BinaryDataByteOrderMSB": [False],
+        "CompressedData": [False],
+        "TransformMatrix": (steps_lps_mm / spacing_mm[:, None]).ravel().tolist(),
+        "Offset": origin_lps_mm.tolist(),
+        "ElementSpacing": spacing_mm.tolist(),
+        "DimSize": voxels_hu.shape[::-1],
+        "ElementType": ["MET_SHORT"],
+        "ElementDataFile": ["LOCAL"],
+    }
+    header = "".join(f"{key} = {' '.join(map(str, words))}\n" for key, words in fields.items())
+    return header.encode() + voxels_hu.round().astype("<i2").tobytes()
 
 
 def _resampled(region: Region, origin: Array, step: Array, count: int) -> Array:
