@@ -33,7 +33,7 @@ from mvcnet.tables import Row, group_by_scan, scan_of, with_table_series
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-    from mvcnet.reports.dicom import Report
+    from mvcnet.reports.dicom import Filing, Report
 
 Targets = Sequence[Lesion] | Marks
 Refusals = Mapping[int, MvcnetError]
@@ -88,6 +88,7 @@ def diagnose(
     series_uid: str | None = None,
     policy: Policy | None = None,
     timed: Callable[[str], AbstractContextManager[object]] = nullcontext,
+    filing: "Filing | None" = None,
 ) -> Outcome:
     """Diagnose lesions of one scan, and write their reports if `options` include them."""
     with_report = "report" in options.include
@@ -96,18 +97,20 @@ def diagnose(
             scan, marked = cleanup.enter_context(_opened(source, targets, series_uid, policy))
             cut = _cut(scan, marked, examiner.manifest.likely_side_mm, with_report)
         if with_report:
-            return _with_reports(examiner, scan, cut, options)
+            return _with_reports(examiner, scan, cut, options, filing)
         return Outcome(_complete(*_examine_all(examiner, scan, cut, options)))
 
 
-def _with_reports(examiner: Examiner, scan: Scan, cut: Cut, options: Options) -> Outcome:
+def _with_reports(
+    examiner: Examiner, scan: Scan, cut: Cut, options: Options, filing: "Filing | None"
+) -> Outcome:
     """The reports need the outlines, whether or not the caller asked for them."""
-    from mvcnet.reports.dicom import build_reports  # highdicom is slow to load
+    from mvcnet.reports.dicom import build_reports  # pydicom is slow to load
 
     outlining = options.model_copy(update={"include": (*options.include, "outline")})
     cut, findings = _examine_all(examiner, scan, cut, outlining)
     diagnosis = _complete(cut, findings)
-    reports = build_reports(diagnosis, examiner.manifest, cut.regions, cut.images, scan)
+    reports = build_reports(diagnosis, examiner.manifest, cut.regions, cut.images, scan, filing)
     if "outline" not in options.include:
         for lesion in diagnosis.lesions:
             lesion.outline = None

@@ -1,5 +1,4 @@
 import io
-import subprocess
 
 import highdicom as hd
 import numpy as np
@@ -7,33 +6,15 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
+from mvcnet.geometry import Grid
+from mvcnet.reports.dicom.sides import side_of
 from mvcnet.schema import Lesion
 from tests.support import phantoms
 from tests.support.checks import NODULES, SOLID, refused
+from tests.support.mark_files import item
 from tests.support.phantoms import LESION, series
+from tests.support.reports import assert_valid, reports_of
 from tests.support.rewriting import multi_frame
-from tests.support.services import program
-
-IODS = {"report": "Comprehensive3DSR", "key_image": "SCImage", "segmentation": "Segmentation"}
-
-
-def reports_of(diagnosis):
-    return [pydicom.dcmread(io.BytesIO(file.to_bytes())) for file in diagnosis.reports]
-
-
-def assert_valid(diagnosis, folder):
-    for file in diagnosis.reports:
-        (path := folder / file.sop_instance_uid).write_bytes(file.to_bytes())
-        checked = subprocess.run([program("dciodvfy"), path], capture_output=True, text=True).stderr
-        assert IODS[file.kind] in checked
-        assert not [line for line in checked.splitlines() if line.startswith("Error")]
-    dumped = subprocess.run(
-        [program("dsrdump"), "+Pl", folder / diagnosis.reports[0].sop_instance_uid],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert "For research only" in dumped.stdout
 
 
 def test_a_real_report_holds_the_result_and_is_filed_in_the_study(lidc, client, tmp_path):
@@ -55,7 +36,12 @@ def test_a_real_report_holds_the_result_and_is_filed_in_the_study(lidc, client, 
     values = [measurement.value for measurement in answered.get_measurements()]
     measured = diagnosis.lesions[0].measured
     sizes = [measured.diameter_mm, measured.short_axis_mm, measured.volume_mm3]
-    assert values == [31, *sizes, 0.01, 0.99]  # never 0 or 1
+    ratings = [round(value, 1) for value in diagnosis.lesions[0].attributes.values()]
+    assert values == [31, *sizes, measured.mean_hu, 0.01, 0.99, *ratings]  # never 0 or 1
+    texture = answered.get_measurements(name=hd.sr.CodedConcept("C41144", "NCIt", "Texture"))[0]
+    assert texture.value == round(diagnosis.lesions[0].attributes["texture"], 1)
+    assert texture.unit.value == "{1:5}"
+    assert texture.method.meaning == "Predicted rating: 1 ground-glass, 5 solid"
     codes = [(m.name.value, m.unit.value) for m in answered.get_measurements()[1:4]]
     assert codes == [("103339001", "mm"), ("103340004", "mm"), ("118565006", "mm3")]
     assert [segment.TrackingUID for segment in outlines.SegmentSequence] == [answered.tracking_uid]
@@ -66,17 +52,6 @@ def test_a_real_report_holds_the_result_and_is_filed_in_the_study(lidc, client, 
     assert "No answer" in abstained[0].ContentSequence[-2].TextValue
     assert "not the probability of cancer" in answered[0].ContentSequence[-1].TextValue
     assert_valid(diagnosis, tmp_path)
-
-
-def test_the_same_marks_give_the_same_uids_locally_and_on_the_gateway(lidc, client):
-    def uids(lesion, upload):
-        return [
-            f.sop_instance_uid
-            for f in client.diagnose(lidc / "ct", lesion, include=["report"], upload=upload).reports
-        ]
-
-    assert uids(SOLID, False) == uids(SOLID, True)
-    assert set(uids(SOLID, False)).isdisjoint(uids(NODULES[3], False))
 
 
 @pytest.mark.parametrize(
@@ -143,12 +118,90 @@ def test_a_balls_segment_lies_on_the_ball(client, form, tmp_path):
     assert_valid(diagnosis, tmp_path)
 
 
-def test_images_with_no_frame_of_reference_still_get_their_report(client):
-    images = series(phantoms.blob("solid", 12))
+def test_images_with_no_frame_of_reference_get_a_segmentation_that_claims_none(client, tmp_path):
+    images = series(phantoms.blob("solid", 12), size=(47, 45))  # frames that end within a byte
     for image in images:
         del image.FrameOfReferenceUID
     diagnosis = client.diagnose(images, LESION, include=["report"])
-    assert [file.kind for file in diagnosis.reports][:2] == ["report", "key_image"]
+    assert [file.kind for file in diagnosis.reports] == ["report", "key_image", "segmentation"]
+    seg = reports_of(diagnosis)[-1]
+    assert "FrameOfReferenceUID" not in seg
+    by_uid = {image.SOPInstanceUID: image for image in images}
+    values_hu = []
+    for groups, marked in zip(seg.PerFrameFunctionalGroupsSequence, seg.pixel_array, strict=True):
+        image = by_uid[groups.DerivationImageSequence[0].SourceImageSequence[0][0x81155].value]
+        values_hu += list(pydicom.pixels.apply_rescale(image.pixel_array, image)[marked > 0])
+    assert np.mean(np.array(values_hu) > -400) > 0.9  # the ball has 30 HU, and the rest -850
+    assert len(values_hu) * 2 == pytest.approx(diagnosis.lesions[0].measured.volume_mm3, abs=1)
+    assert_valid(diagnosis, tmp_path)
+
+
+def test_every_object_keeps_what_files_it_under_its_patient_and_study(client, tmp_path):
+    kept = {
+        "IssuerOfPatientID": "Klinikum Süd",
+        "StudyDescription": "Thorax nativ",
+        "PatientIdentityRemoved": "YES",
+        "DeidentificationMethod": "synthetic",
+    }
+    images = series(phantoms.blob("solid", 12))
+    for image in images:
+        image.update(kept | {"SpecificCharacterSet": "ISO_IR 100", "FrameOfReferenceUID": "1.2.3"})
+        image.OtherPatientIDsSequence = [item(PatientID="Nr. ä1", TypeOfPatientID="TEXT")]
+    lesion = LESION.model_copy(update={"id": "a\\b\tc " + "W" * 150})
+    diagnosis = client.diagnose(images, lesion, include=["report"])
+    assert len(diagnosis.reports) == 3
+    for dataset in reports_of(diagnosis):
+        assert {keyword: dataset.get(keyword) for keyword in kept} == kept
+        assert dataset.OtherPatientIDsSequence[0].PatientID == "Nr. ä1"
+    assert_valid(diagnosis, tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["sr", "seg"])
+def test_a_report_keeps_the_tracking_uid_of_its_mark(lidc, client, kind):
+    measurements, segment = (next(lidc.glob(f"*/{n}*")) for n in ("3000615", "3000614"))
+    if kind == "sr":
+        (group,) = hd.sr.srread(measurements).content.get_volumetric_roi_measurement_groups()
+        expected, marks = group.tracking_uid, [measurements, segment]
+    else:
+        marks = pydicom.dcmread(segment)
+        expected = marks.SegmentSequence[0].TrackingUID = "1.2.3.4.5"
+    diagnosis = client.diagnose(lidc / "ct", annotations=marks, include=["report"])
+    report = hd.sr.srread(io.BytesIO(diagnosis.reports[0].to_bytes()))
+    assert diagnosis.lesions[0].mark_tracking_uid == expected
+    assert report.content.get_planar_roi_measurement_groups()[0].tracking_uid == expected
+    assert reports_of(diagnosis)[-1].SegmentSequence[0].TrackingUID == expected
+
+
+def test_the_key_image_names_and_shows_the_lesions_slice(lidc, client):
+    diagnosis = client.diagnose(lidc / "ct", SOLID, include=["report"])
+    picture = reports_of(diagnosis)[1]
+    image = pydicom.dcmread(lidc / "ct/1-064.dcm")
+    assert (
+        abs(image.ImagePositionPatient[2] - diagnosis.lesions[0].measured.center_lps_mm[2]) < 1.25
+    )
+    assert f"left side, series {image.SeriesNumber}, image 64." in picture.ImageComments
+    windowed = np.interp(
+        pydicom.pixels.apply_rescale(image.pixel_array, image), (-1000, 400), (0, 255)
+    )
+    drawn = np.abs(picture.pixel_array[:512, :512] - windowed)[30:-30, 30:-30] > 2
+    rows, columns = np.nonzero(drawn)  # the outline, and the box around it
+    assert (columns.mean() + 30, rows.mean() + 30) == pytest.approx((367, 351), abs=4)
+    assert drawn[301:341, 317:357].sum() > 60  # an outline of 27 mm, well inside the box
+
+
+@pytest.mark.parametrize(
+    ("column", "first_column", "origin_mm", "side"),
+    [(367, 0, 0, "left"), (367, 0, -400, "left"), (150, 0, 400, "right"), (262, 0, 0, None), (300, 280, 0, None)],
+)  # fmt: skip
+def test_the_side_is_the_patients_whatever_the_origin_and_unsaid_in_doubt(
+    lidc, column, first_column, origin_mm, side
+):
+    """The spine lies at column 250. A field that holds one lung alone does not show the midline."""
+    image = pydicom.dcmread(lidc / "ct/1-064.dcm")
+    values_hu = pydicom.pixels.apply_rescale(image.pixel_array, image)[:, first_column:]
+    positions = np.array([(origin_mm, 0, 0), (origin_mm, 0, 2.5)])
+    grid = Grid(positions, np.eye(2, 3) * 0.82, np.zeros(2), *values_hu.shape)
+    assert side_of(grid.pixel_to_lps(0, column - first_column, 350), values_hu, grid, 0) == side
 
 
 def test_a_volume_has_no_report(client, tmp_path):

@@ -8,6 +8,7 @@ from functools import partial
 from mvcnet.errors import Code, refusal
 from mvcnet.marks import read_marks
 from mvcnet.pipeline import Targets, diagnose
+from mvcnet.reports.dicom import Filing
 from mvcnet.schema import Diagnosis, PacsRequest
 from mvcnet_server.pacs.dicomweb import DicomWeb
 from mvcnet_server.pacs.remote_series import RemoteSeries
@@ -31,8 +32,16 @@ def diagnose_in_pacs(service: Service, name: str, request: PacsRequest) -> Diagn
             targets = _targets(service, pacs, request)
             series = RemoteSeries(pacs, request, spool)
         policy = replace(service.policy, prefetch=series.fetch_all)
+        filing = Filing(filed=partial(pacs.instance_uids, request.study_uid))
         outcome = diagnose(
-            service.diagnoser, series.files, targets, options, request.series_uid, policy, timed
+            service.diagnoser,
+            series.files,
+            targets,
+            options,
+            request.series_uid,
+            policy,
+            timed,
+            filing,
         )
         if request.store_report:
             pacs.store([report.dataset for report in outcome.reports])

@@ -1,7 +1,7 @@
 """A PACS over DICOMweb. dicomweb-client passes over many bad replies, so each is checked here."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -80,6 +80,13 @@ class DicomWeb:
             )
             series_uid = self._some(found, "annotation in that study")[0][_SERIES_UID]["Value"][0]
         return self.instance(study_uid, series_uid, sop_instance_uid)
+
+    def instance_uids(self, study_uid: str, series_uid: str) -> list[str]:
+        """List a series' instances, or none if the PACS does not tell."""
+        with suppress(MvcnetError), self._translating():
+            found = self._client.search_for_instances(study_uid, series_uid)
+            return [entry["00080018"]["Value"][0] for entry in found]
+        return []
 
     def store(self, datasets: Sequence[Dataset]) -> None:
         """Store datasets in the PACS, and refuse if it keeps only some."""

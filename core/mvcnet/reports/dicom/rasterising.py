@@ -8,6 +8,7 @@ import numpy as np
 from mvcnet.geometry import Array, Grid, Point
 
 _MARGIN_PIXELS = 2
+_PAIRS_AT_ONCE = 1 << 15  # of a pixel and an edge; more would leave the processor's cache
 
 
 def voxels_inside(outline: Sequence[Sequence[Point]], volume_mm3: float, grid: Grid) -> Array:
@@ -41,14 +42,17 @@ def _pixels_around(corners: Array, grid: Grid) -> Array:
 
 def _depths_inside(pixels: Array, polygons: Sequence[Array]) -> Array:
     """Each pixel's distance to the nearest edge, negative outside the polygons and in holes."""
-    nearest = np.full(len(pixels), np.inf)
-    is_inside = np.zeros(len(pixels), bool)
-    for polygon in polygons:
-        for start, edge in zip(polygon[:-1], np.diff(polygon, axis=0), strict=True):
-            offsets = pixels - start
-            along = np.clip(offsets @ edge / max(edge @ edge, 1e-12), 0, 1)
-            nearest = np.minimum(nearest, np.hypot(*(offsets - along[:, None] * edge).T))
-            if edge[1]:
-                spans_row = (offsets[:, 1] < 0) != (offsets[:, 1] < edge[1])
-                is_inside ^= spans_row & (offsets[:, 0] < offsets[:, 1] * edge[0] / edge[1])
-    return np.where(is_inside, nearest, -nearest)
+    starts = np.vstack([polygon[:-1] for polygon in polygons]).astype(np.float32)
+    ends = np.vstack([polygon[1:] for polygon in polygons]).astype(np.float32)
+    across, down = (ends - starts).T
+    squared_lengths = np.maximum(across**2 + down**2, 1e-12)
+    slopes = np.divide(across, down, out=np.zeros_like(down), where=down != 0)
+    depths = []
+    for some in np.array_split(pixels, len(pixels) * len(starts) // _PAIRS_AT_ONCE + 1):
+        columns, rows = some.T[:, :, None].astype(np.float32)
+        right, below = columns - starts[:, 0], rows - starts[:, 1]
+        along = np.clip((right * across + below * down) / squared_lengths, 0, 1)
+        nearest = np.sqrt(((right - along * across) ** 2 + (below - along * down) ** 2).min(axis=1))
+        crosses = ((below < 0) != (rows < ends[:, 1])) & (right < below * slopes)
+        depths.append(np.where(crosses.sum(axis=1) % 2, nearest, -nearest))
+    return np.concatenate(depths)
