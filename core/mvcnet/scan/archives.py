@@ -18,6 +18,13 @@ from mvcnet.scan.streams import CHUNK_BYTES, GZIP_MAGIC, MOST_INFLATION, inflate
 from mvcnet.scan.volume import VOLUME_SUFFIXES
 
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_UNREAD_ARCHIVES = {
+    b"BZh": "bzip2",
+    b"\xfd7zXZ\x00": "xz",
+    b"\x28\xb5\x2f\xfd": "Zstandard",
+    b"7z\xbc\xaf\x27\x1c": "7-Zip",
+    b"Rar!\x1a\x07": "RAR",
+}
 _ZIP_DIRECTORY_BYTES_A_FILE = 1024
 _ENTRIES_A_FILE = 4  # folders and clutter have entries too
 _TAR_BLOCK_BYTES = 512
@@ -169,6 +176,8 @@ def _kind(file: ScanFile, is_alone: bool) -> str:
         return "plain"
     with file.open() as stream:
         head = stream.read(_TAR_BLOCK_BYTES)
+    if is_alone:  # beside a scan's own files, such an archive is passed over like any other file
+        _check_is_read(file, head)
     if not head.startswith(GZIP_MAGIC):
         return _archive_kind(head, name) or "plain"
     head, name = b"", name.removesuffix(".gz").replace(".tgz", ".tar")
@@ -178,6 +187,16 @@ def _kind(file: ScanFile, is_alone: bool) -> str:
         return "dicom.gz"
     kind = _archive_kind(head, name)
     return f"{kind}.gz" if kind else "plain"
+
+
+def _check_is_read(file: ScanFile, head: bytes) -> None:
+    for magic, packer in _UNREAD_ARCHIVES.items():
+        if head.startswith(magic) and head[128:132] != b"DICM":  # a preamble may hold anything
+            raise refusal(
+                Code.UNSUPPORTED_ENCODING,
+                f"{file.name!r} is packed with {packer}, which is not read. Unpack it, or pack it "
+                "as .zip, .tar or .tar.gz.",
+            )
 
 
 def _archive_kind(head: bytes, name: str) -> str | None:

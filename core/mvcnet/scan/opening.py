@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,33 +12,29 @@ from mvcnet.scan.base import Scan
 from mvcnet.scan.dicom import DicomScan, SeriesIndex
 from mvcnet.scan.files import ScanFile, files_on_disk, in_memory
 from mvcnet.scan.policy import Policy
-from mvcnet.scan.volume import (
-    VOLUME_SUFFIXES,
-    VolumeFile,
-    VolumeImage,
-    data_files_on_disk,
-    open_volume,
-)
+from mvcnet.scan.volume import VOLUME_SUFFIXES, VolumeFile, data_files_on_disk, open_volume
+from mvcnet.scan.volume.memory import ARRAY_EXAMPLE, ScanArray, is_in_memory, open_in_memory
 from mvcnet.schema import SeriesSummary
 
 if TYPE_CHECKING:
+    from nibabel.nifti1 import Nifti1Pair
     from pydicom import Dataset
     from SimpleITK import Image
 
 _Item: TypeAlias = "str | os.PathLike[str] | Dataset | ScanFile"
-ScanSource: TypeAlias = "_Item | Iterable[_Item] | Image | Scan"
+ScanSource: TypeAlias = "_Item | Iterable[_Item] | ScanArray | Image | Nifti1Pair | Scan"
 
 
 @contextmanager
 def open_scan(
     source: ScanSource, series_uid: str | None = None, policy: Policy | None = None
 ) -> Iterator[Scan]:
-    """Open a folder, files, archives, a volume, pydicom datasets or an ITK image as a Scan."""
+    """Open a folder, files, archives, a volume, datasets or an image in memory as a Scan."""
     policy = policy or Policy()
     if isinstance(source, Scan):
         yield source
-    elif hasattr(source, "GetDirection"):
-        yield VolumeImage(source, policy)
+    elif is_in_memory(source):
+        yield open_in_memory(source, policy)
     else:
         with ExitStack() as cleanup:
             files = unpacked(scan_files(source), policy, cleanup)
@@ -63,15 +59,32 @@ def scan_files(source: Any) -> Iterator[ScanFile]:
         yield from files_on_disk(os.fspath(source))
     elif hasattr(source, "save_as"):
         yield _encoded(source)
-    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+    elif _may_list_files(source):
         for item in source:
             yield from scan_files(item)
     else:
-        raise refusal(
-            Code.NO_SCAN,
-            f"A {type(source).__name__} is not a scan. Give paths, pydicom datasets or a "
-            "SimpleITK image.",
+        raise _wrong_type(source)
+
+
+def _may_list_files(source: Any) -> bool:
+    """Bytes, open files, dicts, tables, images and arrays of voxels can all be iterated too."""
+    if isinstance(source, bytes | bytearray | io.IOBase | Mapping) or is_in_memory(source):
+        return False
+    return isinstance(source, Iterable) and len(getattr(source, "shape", [1])) == 1
+
+
+def _wrong_type(source: object) -> MvcnetError:
+    kind = type(source).__name__
+    if hasattr(source, "columns"):
+        remedy = "Give a table of lesions to diagnose_table."
+    elif hasattr(source, "__array__"):
+        remedy = f"An array has no geometry, so state it: {ARRAY_EXAMPLE}."
+    else:
+        remedy = (
+            "A scan is a path, a list of paths or of pydicom datasets, one SimpleITK image, one "
+            "nibabel NIfTI image, or a numpy array in a ScanArray. Marks are paths or datasets."
         )
+    return refusal(Code.NO_SCAN, f"The type {kind} is not taken here. {remedy}")
 
 
 def _encoded(dataset: "Dataset") -> ScanFile:
@@ -100,7 +113,7 @@ def _choose(files: list[ScanFile], series_uid: str | None, policy: Policy) -> Sc
 
 def files_to_upload(source: ScanSource) -> list[ScanFile]:
     """List a source's files, with the data files that its .mhd or .nhdr headers name."""
-    if isinstance(source, Scan) or hasattr(source, "GetDirection"):
+    if isinstance(source, Scan) or is_in_memory(source):
         raise refusal(Code.NO_SCAN, "Only files and datasets can be uploaded whole.")
     files = list(scan_files(source))
     named = []

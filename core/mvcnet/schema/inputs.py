@@ -44,7 +44,7 @@ class Lesion(Input):
         default=None, description="DICOM only: zero-based column and row on the named image"
     )
     center_voxel: Center | None = Field(
-        default=None, description="Volume files only: the file's own zero-based index"
+        default=None, description="Volumes only: the file's or the array's own zero-based index"
     )
     instance_number: int | None = Field(default=None, description="Names center_pixel's image")
     sop_instance_uid: Text | None = Field(default=None, description="Names center_pixel's image")

@@ -1,9 +1,7 @@
 """A volume, in a file or in memory, as a Scan."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,14 +11,17 @@ from mvcnet.scan.base import Scan
 from mvcnet.scan.hounsfield import check_hounsfield, clipped_hu, judged_slices, patches_of
 from mvcnet.scan.policy import Policy
 from mvcnet.scan.volume import identity
-from mvcnet.scan.volume.reading import Volume, check_placement
+from mvcnet.scan.volume.reading import Volume
 from mvcnet.schema import Lesion, Placement
 
 
-class _VolumeScan(Scan):
+class VolumeScan(Scan):
+    """A scan whose slices are evenly spaced, and whose voxels have one index each."""
+
     def __init__(self, shape: Sequence[int], origin: Array, steps: Array, policy: Policy) -> None:
         slices, rows, columns = shape
         self._origin, self._steps = origin, steps
+        self._index_steps = steps  # in the order in which `center_voxel` counts
         positions = origin + np.arange(slices)[:, None] * steps[2]
         super().__init__(Grid(positions, steps[:2], np.zeros(slices), rows, columns), None, policy)
 
@@ -67,40 +68,18 @@ class _VolumeScan(Scan):
             raise refusal(
                 Code.INVALID_LESION, "center_pixel is for DICOM. For a volume, give center_voxel."
             )
-        return np.asarray(self._origin + lesion.center_voxel @ self._steps)
+        return np.asarray(self._origin + lesion.center_voxel @ self._index_steps)
 
     def _with_index(self, placement: Placement) -> Placement:
-        voxel = np.linalg.solve(self._steps.T, placement.center_lps_mm - self._origin)
+        voxel = np.linalg.solve(self._index_steps.T, placement.center_lps_mm - self._origin)
         return placement.model_copy(update={"center_voxel": as_point(voxel.round(4))})
 
 
-class VolumeImage(_VolumeScan):
-    """A SimpleITK image in memory."""
-
-    def __init__(self, image: Any, policy: Policy) -> None:
-        size = image.GetSize()
-        _check_is_one_stack(size[:3], image.GetNumberOfComponentsPerPixel() + len(size[3:]))
-        policy.limits.check_frame(size[1], size[0])
-        policy.limits.check_files(size[2])
-        policy.limits.check_unpacked(2 * math.prod(size))
-        origin = np.array(image.GetOrigin())
-        steps = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T
-        check_placement(origin, steps)
-        super().__init__(size[::-1], origin, steps, policy)
-        self._image = image
-
-    def _planes(self, slices: set[int]) -> Iterator[tuple[int, Array]]:
-        import SimpleITK
-
-        voxels = SimpleITK.GetArrayViewFromImage(self._image)
-        return ((index, voxels[index]) for index in sorted(slices))
-
-
-class VolumeFile(_VolumeScan):
+class VolumeFile(VolumeScan):
     """A NIfTI, MetaImage or NRRD file, of which only the needed slices are kept."""
 
     def __init__(self, volume: Volume, policy: Policy) -> None:
-        _check_is_one_stack(volume.shape, volume.layers)
+        check_is_one_stack(volume.shape, volume.layers)
         super().__init__(volume.shape, volume.origin_lps_mm, volume.steps_lps_mm, policy)
         self._volume = volume
 
@@ -115,7 +94,8 @@ class VolumeFile(_VolumeScan):
         return ((index, plane) for _, index, plane in planes)
 
 
-def _check_is_one_stack(sizes: Sequence[int], layers: int) -> None:
+def check_is_one_stack(sizes: Sequence[int], layers: int) -> None:
+    """Refuse a volume that has several layers, or is flat."""
     if layers != 1:
         raise refusal(
             Code.NOT_CT, "The volume has several channels or time points. Send one CT volume."
