@@ -1,4 +1,4 @@
-"""The mvcnet SDK: diagnose lesions through a gateway, and keep its library."""
+"""The mvcnet SDK: diagnose lesions in this process or through a gateway, and keep a library."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from mvcnet.errors import (
 )
 
 if TYPE_CHECKING:
+    from mvcnet.scan import ScanArray
     from mvcnet.schema import Diagnosis, Lesion
     from mvcnet_client.async_client import AsyncClient
     from mvcnet_client.client import Client
@@ -29,6 +30,7 @@ __all__ = [
     "MvcnetError",
     "PacsError",
     "RequestError",
+    "ScanArray",
     "ScanError",
     "SetupError",
     "UnavailableError",
@@ -39,5 +41,9 @@ def __getattr__(name: str) -> Any:
     """Loaded on first use, since `mvcnet --help` imports this package too."""
     if name not in __all__:
         raise AttributeError(name)
-    modules = {"Client": "mvcnet_client.client", "AsyncClient": "mvcnet_client.async_client"}
+    modules = {
+        "Client": "mvcnet_client.client",
+        "AsyncClient": "mvcnet_client.async_client",
+        "ScanArray": "mvcnet.scan",
+    }
     return getattr(import_module(modules.get(name, "mvcnet.schema")), name)

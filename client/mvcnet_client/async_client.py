@@ -3,14 +3,18 @@
 import asyncio
 import contextvars
 import functools
+import os
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import AsyncExitStack, nullcontext
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
+from mvcnet.model import Device
 from mvcnet_client.client import Client
-from mvcnet_client.session import DEFAULT_URL, Session, http_options
+from mvcnet_client.remote_gateway import RETRIES, TIMEOUT_SECONDS, Connection, RemoteGateway
+from mvcnet_client.session import DEFAULT_URL
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,15 +55,44 @@ class AsyncClient:
         url: str = DEFAULT_URL,
         *,
         api_key: str | None = None,
-        timeout_seconds: float = 300,
-        retries: int = 3,
+        timeout_seconds: float = TIMEOUT_SECONDS,
+        retries: int = RETRIES,
         ca_file: str | None = None,
     ) -> None:
-        session = Session(url, api_key, timeout_seconds, retries, self._send)
-        self._http = httpx.AsyncClient(**http_options(session.url, ca_file))
-        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE)
-        self._blocking = Client.__new__(Client)  # without connections of its own
-        self._blocking._connect(session)
+        connection = Connection(url, api_key, timeout_seconds, retries, ca_file)
+        gateway = RemoteGateway(connection, self._send)
+        self._http = httpx.AsyncClient(**gateway.http_options)
+        blocking = Client.__new__(Client)
+        blocking._open(nullcontext(gateway))  # without connections of its own
+        self._wrap(blocking)
+        self._cleanup.push_async_callback(self._http.aclose)
+
+    @classmethod
+    def local(
+        cls,
+        *,
+        model_repository: str | os.PathLike[str] | None = None,
+        data_dir: str | os.PathLike[str] | None = None,
+        device: Device | None = None,
+    ) -> Self:
+        """Load the model into this process, as `Client.local` does.
+
+        A call that is cancelled is no longer waited for, but runs to its end in its thread.
+
+        >>> async with AsyncClient.local() as client:
+        ...     await client.model()
+        """
+        client = cls.__new__(cls)
+        client._wrap(
+            Client.local(model_repository=model_repository, data_dir=data_dir, device=device)
+        )
+        return client
+
+    def _wrap(self, blocking: Client) -> None:
+        self._blocking, self._threads = blocking, ThreadPoolExecutor(_CALLS_AT_ONCE)
+        self._cleanup = AsyncExitStack()
+        self._cleanup.enter_context(blocking)
+        self._cleanup.callback(self._threads.shutdown, wait=False)
 
     def _send(self, request: httpx.Request) -> httpx.Response:
         loop, has_left = _caller.get()
@@ -74,8 +107,7 @@ class AsyncClient:
 
         >>> await client.close()
         """
-        await self._http.aclose()
-        self._threads.shutdown(wait=False)
+        await self._cleanup.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -85,6 +117,7 @@ class AsyncClient:
 
     model = _awaitable(Client.model)
     diagnose = _awaitable(Client.diagnose)
+    diagnose_table = _awaitable(Client.diagnose_table)
     diagnose_regions = _awaitable(Client.diagnose_regions)
     diagnose_in_pacs = _awaitable(Client.diagnose_in_pacs)
     hold_scan = _awaitable(Client.hold_scan)

@@ -1,38 +1,33 @@
 """The SDK's connection, and its calls that diagnose."""
 
+import os
 from collections.abc import Sequence
-from typing import Any, Self
+from contextlib import AbstractContextManager, ExitStack
+from typing import TYPE_CHECKING, Any, Self
 
-import httpx
-
-from mvcnet import pipeline
-from mvcnet.errors import Code, refusal
+from mvcnet.batch import Job, read_cohort
 from mvcnet.geometry import Region
-from mvcnet.marks import Marks, MarkSource
-from mvcnet.model import ServedModel
+from mvcnet.marks import MarkSource
+from mvcnet.model import Device, ServedModel
 from mvcnet.scan import ScanSource
-from mvcnet.scan.opening import files_to_upload
-from mvcnet.schema import (
-    Diagnosis,
-    Extra,
-    HeldScan,
-    Lesion,
-    MarkChoice,
-    Options,
-    PacsRequest,
-    Source,
-)
-from mvcnet_client.call_arguments import api_path, listed, targets_of
-from mvcnet_client.form import Form
+from mvcnet.schema import Diagnosis, Extra, HeldScan, MarkChoice, Options, PacsRequest, Source
+from mvcnet_client.call_arguments import Lesions, Question, listed
+from mvcnet_client.cohorts import diagnose_cohort
+from mvcnet_client.gateway import Gateway, open_local
 from mvcnet_client.library_calls import LibraryCalls
-from mvcnet_client.remote_examiner import RemoteExaminer
-from mvcnet_client.session import DEFAULT_URL, Session, http_options
+from mvcnet_client.notebook import make_showable, with_pictures
+from mvcnet_client.remote_gateway import RETRIES, TIMEOUT_SECONDS, Connection, open_remote
+from mvcnet_client.session import DEFAULT_URL
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 class Client(LibraryCalls):
-    """A connection to a gateway. Threads may share one.
+    """A connection to a gateway, or with `Client.local()` the model in this process.
 
-    `api_key` defaults to MVCNET_API_KEY. The timeout bounds each wait for the network.
+    Threads may share one. `api_key` defaults to MVCNET_API_KEY. The timeout bounds each wait for
+    the network.
 
     >>> with Client("http://localhost:8080") as client:
     ...     client.model()
@@ -43,26 +38,47 @@ class Client(LibraryCalls):
         url: str = DEFAULT_URL,
         *,
         api_key: str | None = None,
-        timeout_seconds: float = 300,
-        retries: int = 3,
+        timeout_seconds: float = TIMEOUT_SECONDS,
+        retries: int = RETRIES,
         ca_file: str | None = None,
     ) -> None:
-        self._connect(Session(url, api_key, timeout_seconds, retries, self._send))
-        self._http = httpx.Client(**http_options(self._session.url, ca_file))
+        self._open(open_remote(Connection(url, api_key, timeout_seconds, retries, ca_file)))
 
-    def _connect(self, session: Session) -> None:
-        self._session = session
-        self.examiner = RemoteExaminer(session)  # for `mvcnet.pipeline`
+    @classmethod
+    def local(
+        cls,
+        *,
+        model_repository: str | os.PathLike[str] | None = None,
+        data_dir: str | os.PathLike[str] | None = None,
+        device: Device | None = None,
+    ) -> Self:
+        """Load the model into this process, with no server. It has every call but the PACS's.
 
-    def _send(self, request: httpx.Request) -> httpx.Response:
-        return self._http.send(request)
+        The keywords replace the settings of the same names, such as MVCNET_DATA_DIR. By default it
+        runs the shipped model, and shares the library of a gateway on this machine.
+
+        >>> with Client.local() as client:
+        ...     client.model()
+        """
+        named = {"model_repository": model_repository, "data_dir": data_dir, "device": device}
+        settings: dict[str, Any] = {name: value for name, value in named.items() if value}
+        if data_dir:
+            settings["database_url"] = None  # which would come before the folder
+        client = cls.__new__(cls)
+        client._open(open_local(**settings))
+        return client
+
+    def _open(self, gateway: AbstractContextManager[Gateway]) -> None:
+        self._cleanup = ExitStack()
+        self._gateway = self._cleanup.enter_context(gateway)
+        self.examiner = self._gateway.examiner  # for `mvcnet.pipeline`
 
     def close(self) -> None:
-        """Close the connections. Leaving a `with` block does this too.
+        """Close the connections, or the model. Leaving a `with` block does this too.
 
         >>> client.close()
         """
-        self._http.close()
+        self._cleanup.close()
 
     def __enter__(self) -> Self:
         return self
@@ -76,12 +92,12 @@ class Client(LibraryCalls):
         >>> manifest = client.model()
         >>> manifest.classes
         """
-        return self.examiner.fetch_manifest()
+        return self._gateway.served_model()
 
     def diagnose(
         self,
         scan: "ScanSource | HeldScan",
-        lesions: Lesion | Sequence[Lesion] = (),
+        lesions: Lesions = (),
         *,
         annotations: "MarkSource | None" = None,
         mark_names: Sequence[str] = (),
@@ -104,6 +120,7 @@ class Client(LibraryCalls):
         filters and are not `patient_key`'s.
 
         A point anywhere in a lesion is enough, since the shipped model outlines and measures it.
+        A lesion may also be a dict, and a scan a `ScanArray` or a SimpleITK or nibabel image.
 
         >>> lesion = Lesion(center_lps_mm=(-78, 18, 22))
         >>> result = client.diagnose("ct.zip", lesion, similar=3, include=["preview"])
@@ -121,15 +138,54 @@ class Client(LibraryCalls):
         )
         choice = MarkChoice(mark_names=mark_names)  # type: ignore[arg-type]  # likewise
         choice.check_marks_given(annotations is not None)
+        question = Question(
+            listed(lesions),
+            annotations,
+            choice.mark_names,
+            diameter_mm,
+            series_uid,
+            with_pictures(options),
+        )
         if upload or isinstance(scan, HeldScan):
-            fields = options.model_dump(exclude_defaults=True)
-            fields |= {"series_uid": series_uid, "diameter_mm": diameter_mm, **dict(choice)}
-            form = _whole_scan_form(scan, listed(lesions), annotations, fields)
-            return self._session.ask(Diagnosis, "POST", "/v1/diagnose", form=form)
-        targets = targets_of(lesions, annotations, diameter_mm)
-        if isinstance(targets, Marks):
-            targets = targets.picked(choice.mark_names)
-        return pipeline.diagnose(self.examiner, scan, targets, options, series_uid).as_reply()
+            diagnosis = self._gateway.diagnose_whole(scan, question)
+        else:
+            diagnosis = question.answer(self.examiner, scan)
+        return make_showable(diagnosis, options, self._gateway)
+
+    def diagnose_table(
+        self,
+        table: Any,
+        *,
+        scans: str | os.PathLike[str] | None = None,
+        similar: int = 5,
+        similar_label: str | None = None,
+        similar_source: Source | None = None,
+        similar_min_diameter_mm: float | None = None,
+        similar_max_diameter_mm: float | None = None,
+        workers: int = 1,
+        progress: bool | None = None,
+    ) -> "pyarrow.Table":
+        """Diagnose each row of a lesion table, and return the table with the results beside it.
+
+        `table` is a path, a pandas or polars DataFrame, a pyarrow Table, a list of dicts or a dict
+        of columns. Its paths count from `scans`; or else from the file's folder, or from the
+        working directory. A row that fails has an `error`, and the others go on. `workers`
+        processes share the scans. A bar shows the `progress` in a terminal or a notebook.
+
+        >>> rows = [{"scan": "ct.zip", "x_mm": -78, "y_mm": 18, "z_mm": 22, "age": 61}]
+        >>> table = client.diagnose_table(rows, similar=3)
+        >>> table.select(["age", "probability_malignant", "volume_mm3", "similar_labels"])
+        """
+        options = Options(
+            similar=similar,
+            similar_label=similar_label,
+            similar_source=similar_source,
+            similar_min_diameter_mm=similar_min_diameter_mm,
+            similar_max_diameter_mm=similar_max_diameter_mm,
+        )
+        cohort = read_cohort(table, scans)
+        job = Job(self._gateway.served_model(), cohort.folder, options, with_vectors=True)
+        return diagnose_cohort(self._gateway, cohort, job, workers, progress).as_arrow()
 
     def diagnose_regions(self, regions: Sequence[Region], options: Options) -> Diagnosis:
         """Diagnose Regions that are already cut, from any scans.
@@ -137,7 +193,8 @@ class Client(LibraryCalls):
         >>> from mvcnet.schema import Options
         >>> client.diagnose_regions([region], Options(similar=3))
         """
-        return self.examiner.post_regions(regions, options)
+        diagnosis = self._gateway.diagnose_regions(regions, with_pictures(options))
+        return make_showable(diagnosis, options, self._gateway)
 
     def diagnose_in_pacs(
         self,
@@ -145,7 +202,7 @@ class Client(LibraryCalls):
         *,
         study_uid: str,
         series_uid: str,
-        lesions: Lesion | Sequence[Lesion] = (),
+        lesions: Lesions = (),
         annotation_uid: str | None = None,
         mark_names: Sequence[str] = (),
         diameter_mm: float | None = None,
@@ -181,8 +238,8 @@ class Client(LibraryCalls):
             similar_max_diameter_mm=similar_max_diameter_mm,
             patient_key=patient_key,
         )
-        body = request.model_dump(mode="json", exclude_defaults=True)
-        return self._session.ask(Diagnosis, "POST", api_path("pacs", name, "diagnose"), json=body)
+        diagnosis = self._gateway.diagnose_in_pacs(name, with_pictures(request))
+        return make_showable(diagnosis, request, self._gateway)
 
     def hold_scan(self, scan: ScanSource) -> HeldScan:
         """Upload a whole scan once. The result stands for it in `diagnose` until it expires.
@@ -190,27 +247,11 @@ class Client(LibraryCalls):
         >>> held = client.hold_scan("ct.zip")
         >>> client.diagnose(held, lesion)
         """
-        form = Form({}, files=files_to_upload(scan))
-        return self._session.ask(HeldScan, "POST", "/v1/scans", form=form)
+        return self._gateway.hold_scan(scan)
 
     def release_scan(self, scan: HeldScan) -> None:
         """Delete a held scan from the gateway before it expires.
 
         >>> client.release_scan(held)
         """
-        self._session.send("DELETE", api_path("scans", scan.id), repeatable=False)
-
-
-def _whole_scan_form(
-    scan: "ScanSource | HeldScan",
-    lesions: Sequence[Lesion],
-    annotations: "MarkSource | None",
-    fields: dict[str, Any],
-) -> Form:
-    fields["lesions"] = [lesion.model_dump(exclude_none=True) for lesion in lesions] or None
-    if isinstance(annotations, Marks):
-        raise refusal(Code.INVALID_REQUEST, "To upload annotations, give their files.")
-    marks = [] if annotations is None else files_to_upload(annotations)
-    if isinstance(scan, HeldScan):
-        return Form(fields | {"scan_id": scan.id}, annotations=marks)
-    return Form(fields, annotations=marks, files=files_to_upload(scan))
+        self._gateway.release_scan(scan)

@@ -12,25 +12,25 @@ from mvcnet.marks.labellings import table_labellings
 from mvcnet.printing import printable
 from mvcnet.scan import Policy, ScanSource
 from mvcnet.scan.opening import scan_files
-from mvcnet.schema import Labelling, Lesion, MarkChoice, StoredLesion, StoredLesions
-from mvcnet.schema.library import Addition, Import, ImportedLesion, ImportedLesions, LesionFilter
+from mvcnet.schema import Labelling, MarkChoice, StoredLesion
+from mvcnet.schema.library import Addition, Import, ImportedLesion, LesionFilter
 from mvcnet.tables import stored_side_mm
-from mvcnet_client.call_arguments import api_path, listed, targets_of
-from mvcnet_client.form import Form, region_files
-from mvcnet_client.session import Session
+from mvcnet_client.call_arguments import Lesions, listed, targets_of
+from mvcnet_client.gateway import Gateway
 
 _LOG = logging.getLogger("mvcnet")
+_LESIONS_A_PAGE = 1000
 
 
 class LibraryCalls:
     """The part of `Client` that adds, lists, changes and erases a site's lesions."""
 
-    _session: Session
+    _gateway: Gateway
 
     def add_lesions(
         self,
         scan: ScanSource,
-        lesions: Lesion | Sequence[Lesion] = (),
+        lesions: Lesions = (),
         *,
         annotations: "MarkSource | None" = None,
         mark_names: Sequence[str] = (),
@@ -52,13 +52,12 @@ class LibraryCalls:
         addition = Addition(label=label, patient_key=patient_key, lesion_id=lesion_id, **fields)
         choice = MarkChoice(mark_names=mark_names)  # type: ignore[arg-type]  # takes any sequence
         choice.check_marks_given(annotations is not None)
-        each = [Labelling(lesion_id=lesion.id) for lesion in listed(lesions)]
+        given = listed(lesions)
+        each = [Labelling(lesion_id=lesion.id) for lesion in given]
         if not isinstance(annotations, Marks | None):
             files = list(scan_files(annotations))
             annotations, each = files, table_labellings(files, Policy(), choice.mark_names)
-        targets = targets_of(lesions, annotations, diameter_mm)
-        if isinstance(targets, Marks):
-            targets = targets.picked(choice.mark_names)
+        targets = targets_of(given, annotations, diameter_mm, choice.mark_names)
         cut = pipeline.cut_lesions(scan, targets, stored_side_mm, series_uid)
         for mark in cut.passed_over:
             _LOG.warning("The mark %r is not added. %s", mark.name, printable(mark.reason))
@@ -70,9 +69,7 @@ class LibraryCalls:
         >>> from mvcnet.schema import Labelling
         >>> client.add_regions([region], Labelling(label="hamartoma"))
         """
-        fields = labelling.model_dump(mode="json", exclude_unset=True)
-        form = Form(fields, regions=region_files(regions))
-        return self._session.ask(StoredLesions, "POST", "/v1/lesions", form=form).lesions
+        return self._gateway.add_regions(regions, labelling)
 
     def list_lesions(
         self,
@@ -99,8 +96,7 @@ class LibraryCalls:
         found: list[StoredLesion] = []
         after: int | None = 0
         while after is not None:
-            params = {"after": after, "limit": 1000} | wanted.model_dump(exclude_defaults=True)
-            page = self._session.ask(StoredLesions, "GET", "/v1/lesions", params=params)
+            page = self._gateway.lesion_page(wanted, after, _LESIONS_A_PAGE)
             found += page.lesions
             after = page.next
         return found
@@ -110,15 +106,14 @@ class LibraryCalls:
 
         >>> stored = client.get_lesion(stored.id)
         """
-        return self._session.ask(StoredLesion, "GET", api_path("lesions", lesion_id))
+        return self._gateway.get_lesion(lesion_id)
 
     def get_region(self, lesion_id: str) -> Region:
         """Fetch the voxels that the library keeps of one lesion.
 
         >>> region = client.get_region(stored.id)
         """
-        response = self._session.send("GET", api_path("lesions", lesion_id, "region"))
-        return Region.from_bytes(response.content)
+        return self._gateway.get_region(lesion_id)
 
     def relabel_lesion(
         self,
@@ -138,20 +133,18 @@ class LibraryCalls:
         fields: dict[str, Any] = {"label": label, "patient_key": patient_key, "metadata": metadata}
         fields["lesion_id"] = own_id
         labelling = Labelling(**{name: v for name, v in fields.items() if v is not ...})
-        body = labelling.model_dump(exclude_unset=True)
-        return self._session.ask(StoredLesion, "PATCH", api_path("lesions", lesion_id), json=body)
+        return self._gateway.relabel_lesion(lesion_id, labelling)
 
     def erase_lesion(self, lesion_id: str) -> None:
         """Erase a lesion, with its voxels and vectors, from the library.
 
         >>> client.erase_lesion(stored.id)
         """
-        self._session.send("DELETE", api_path("lesions", lesion_id), repeatable=False)
+        self._gateway.erase_lesion(lesion_id)
 
 
 def import_regions(
     client: LibraryCalls, regions: Sequence[Region], table: Import
 ) -> list[ImportedLesion]:
     """Add those of a table's Regions that are new, and learn what became of each."""
-    form = Form(table.model_dump(mode="json", exclude_unset=True), regions=region_files(regions))
-    return client._session.ask(ImportedLesions, "PATCH", "/v1/lesions", form=form).lesions
+    return client._gateway.import_regions(regions, table)

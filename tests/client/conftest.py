@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from mvcnet.model import shipped_repository
+from mvcnet_client import Client
 from mvcnet_server.demo.synthetic import NODULES
 
 
@@ -39,3 +41,14 @@ def chest_labels(chest_volume):
         image.SetMetaData(f"Segment{index}_Layer", "0")
     sitk.WriteImage(image, chest_volume.with_name("labels.seg.nrrd"), useCompression=True)
     return chest_volume.with_name("labels.seg.nrrd")
+
+
+@pytest.fixture(scope="session")
+def local(tmp_path_factory):
+    """Shared, so no test adds to its library."""
+    settings = {
+        "model_repository": shipped_repository(),
+        "data_dir": tmp_path_factory.mktemp("local"),
+    }
+    with Client.local(**settings) as opened:
+        yield opened

@@ -15,6 +15,7 @@ from mvcnet.batch import diagnose_rows
 from mvcnet.cli import main
 from mvcnet.pipeline import cut_rows
 from mvcnet.scan.volume import VolumeFile
+from mvcnet.schema import Options
 from mvcnet.tables import read_lesion_table
 from mvcnet_client import Client, Lesion
 from mvcnet_client.commands import batch
@@ -75,7 +76,7 @@ def test_a_row_is_reused_only_for_the_same_row_scan_and_model(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(batch, "with_row_columns", interrupt)
+        patch.setattr(batch, "_write", interrupt)
         assert main(["batch", str(folder / "t.csv"), "-o", str(output)]) == 130
     if change == "row":
         (folder / "t.csv").write_text(rows.replace("a.mhd,11", "a.mhd,12"))
@@ -175,7 +176,7 @@ def test_only_the_lesions_that_need_it_get_the_widest_cube_and_in_one_pass(
 
     client.examiner.examine = watched
     rows = read_lesion_table(tmp_path / "t.csv")
-    results = dict(diagnose_rows(client.examiner, manifest, rows, tmp_path, 0))
+    results = dict(diagnose_rows(client.examiner, manifest, rows, tmp_path, Options(similar=0)))
     assert (widest, len(passes)) == ([77] * 3, 2)
     lesions = [Lesion(center_lps_mm=point) for point in points]
     for index, expected in enumerate(client.diagnose(scan, lesions).lesions):
@@ -197,4 +198,4 @@ def test_two_models_answers_are_never_given_as_ones(client, lidc, tmp_path):
     (tmp_path / "t.csv").write_text(f"{HEADER}{lidc / 'ct'},77,80,-188,\n")
     rows = read_lesion_table(tmp_path / "t.csv")
     with refused("engine_unavailable", "changed its model"):
-        list(diagnose_rows(client.examiner, manifest, rows, tmp_path, 0))
+        list(diagnose_rows(client.examiner, manifest, rows, tmp_path, Options(similar=0)))

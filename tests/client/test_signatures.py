@@ -4,6 +4,7 @@ import asyncio
 import doctest
 import inspect
 import pydoc
+from contextlib import ExitStack
 
 import pytest
 
@@ -12,6 +13,7 @@ from mvcnet_client import AsyncClient, Client, Diagnosis, Lesion, RequestError
 from mvcnet_server.demo.process import running_gateway
 
 CALLS = [name for kind in Client.__mro__ for name in vars(kind) if not name.startswith("_")]
+CALLS.remove("local")  # it makes a client
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -49,12 +51,15 @@ def test_an_unknown_keyword_is_a_type_error_and_a_wrong_value_a_refusal():
         asyncio.run(AsyncClient().diagnose("ct/", simliar=3))
 
 
-def test_the_examples_that_need_no_pacs_run(chest, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_local", [False, True])
+def test_the_examples_that_need_no_pacs_run(chest, tmp_path, monkeypatch, is_local):
     (tmp_path / "ct.zip").symlink_to(chest)
     monkeypatch.chdir(tmp_path)
     later = ["diagnose_regions", "add_regions", "erase_lesion", "close"]  # they use earlier results
     order = [name for name in CALLS if name not in (*later, "diagnose_in_pacs")] + later
-    with running_gateway(tmp_path) as gateway, Client(gateway.url) as client:
+    with ExitStack() as cleanup:
+        gateway = None if is_local else cleanup.enter_context(running_gateway(tmp_path))
+        client = cleanup.enter_context(Client(gateway.url) if gateway else Client.local())
         names = {"client": client, "Lesion": Lesion}
         for name in order:
             for example in doctest.DocTestParser().get_examples(getattr(Client, name).__doc__):

@@ -171,7 +171,8 @@ def test_parquet_and_a_table_in_memory(tmp_path):
     for rows in (read_lesion_table(tmp_path / "t.parquet"), lesion_rows(table)):
         assert [lesion_of(row).diameter_mm for row in rows] == [12.3, None]
         assert lesion_of(rows[0]).center_lps_mm == CLEAN_LESION.center_lps_mm
-        assert [row.original["fold"] for row in rows] == ["1", ""]
+    rows = read_lesion_table(tmp_path / "t.parquet")
+    assert [row.original["fold"] for row in rows] == ["1", ""]
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tqdm import tqdm
-
 from mvcnet import __version__
-from mvcnet.batch import Record, arrow_table, diagnose_rows, record_of, with_row_columns
+from mvcnet.batch import Job, Results, read_cohort
 from mvcnet.errors import Code, refusal
-from mvcnet.pipeline import Examiner
 from mvcnet.saving import Output, claiming
-from mvcnet.tables import read_lesion_table, write_table
+from mvcnet.schema import Options
+from mvcnet_client.cohorts import diagnose_cohort
 from mvcnet_client.commands.journal import Journal, row_keys
+from mvcnet_client.gateway import Gateway
 
 
 @dataclass(frozen=True)
@@ -24,11 +23,12 @@ class Tally:
 
 
 def run_batch(
-    examiner: Examiner,
+    gateway: Gateway,
     table: Path,
     scans: Path | None,
     output: Output,
-    similar: int,
+    options: Options,
+    workers: int,
     server: str | None,
 ) -> Tally:
     """Diagnose each row of `table` into `output`. `server` names the library that is searched."""
@@ -36,31 +36,29 @@ def run_batch(
     if suffix not in (".csv", ".parquet") or output.path.resolve() == table.resolve():
         raise refusal(Code.INVALID_SETTINGS, "The output must be a new .csv or .parquet file.")
     output.check()
-    rows, manifest, folder = read_lesion_table(table), examiner.manifest, scans or table.parent
-    with_vectors = suffix == ".parquet"
-    keys = row_keys(rows, folder, [__version__, manifest.fingerprint, similar, server])
+    cohort = read_cohort(table, scans)
+    if not cohort.rows:
+        raise refusal(Code.INVALID_TABLE, f"{table.name} has a header and no rows.")
+    job = Job(gateway.examiner.manifest, cohort.folder, options, with_vectors=suffix == ".parquet")
+    context = [__version__, job.manifest.fingerprint, options.model_dump(), server]
+    keys = row_keys(cohort.rows, cohort.folder, context)
     journal = Journal(output)
     with claiming(journal.path):
-        done = journal.read()
-        records = {index: done[key] for index, key in enumerate(keys) if key in done}
-        todo = [index for index in range(len(rows)) if index not in records]
-        waiting = [rows[index] for index in todo]
-        bar = tqdm(total=len(rows), initial=len(records), unit="lesion", disable=None)
-        with bar, journal.appending() as append:
-            for position, result in diagnose_rows(examiner, manifest, waiting, folder, similar):
-                index = todo[position]
-                records[index] = record_of(result, manifest, with_vectors)
-                append(keys[index], records[index])
-                bar.update()
-        results = with_row_columns(rows, [records[index] for index in range(len(rows))])
+        journalled = journal.read()
+        done = {index: journalled[key] for index, key in enumerate(keys) if key in journalled}
+        with journal.appending(keys) as append:
+            results = diagnose_cohort(gateway, cohort, job, workers, done=done, on_record=append)
         with output.file() as partial:
-            (_write_parquet if with_vectors else write_table)(partial, results)
+            _write(results, partial)
         journal.path.unlink()
-    failed = sum(result["error_code"] is not None for result in results)
-    return Tally(len(rows), len(rows) - len(todo), failed)
+    failed = sum(record["error_code"] is not None for record in results.records)
+    return Tally(len(cohort.rows), len(done), failed)
 
 
-def _write_parquet(path: Path, records: list[Record]) -> None:
-    import pyarrow.parquet
+def _write(results: Results, path: Path) -> None:
+    if path.suffix.lower() == ".csv":
+        results.write_csv(path)
+    else:
+        import pyarrow.parquet
 
-    pyarrow.parquet.write_table(arrow_table(records), path)
+        pyarrow.parquet.write_table(results.as_arrow(), path)

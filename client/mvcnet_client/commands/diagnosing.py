@@ -2,9 +2,8 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib.metadata import entry_points
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,16 +23,10 @@ from mvcnet_client.commands.arguments import (
 )
 
 if TYPE_CHECKING:
-    from mvcnet.pipeline import Examiner
     from mvcnet.schema import Diagnosis
+    from mvcnet_client.gateway import Gateway
 
-_FILTERS = (
-    "similar_label",
-    "similar_source",
-    "similar_min_diameter_mm",
-    "similar_max_diameter_mm",
-    "patient_key",
-)
+_FILTERS = ("similar_label", "similar_source", "similar_min_diameter_mm", "similar_max_diameter_mm")
 _IN_PROCESS = "a gateway's URL (default: run in this process)"
 
 
@@ -52,7 +45,10 @@ def register(commands: Commands) -> None:
         "-o", "--output", type=Path, required=True, help=".csv, or .parquet with embeddings"
     )
     add_overwrite_argument(batch)
-    batch.add_argument("--similar", type=int, default=5, metavar="COUNT")
+    _add_search_arguments(batch)
+    batch.add_argument(
+        "--workers", type=int, default=1, metavar="COUNT", help="how many processes read scans"
+    )
     batch.add_argument("--server", metavar="URL", help=_IN_PROCESS)
 
     pacs = command_group(commands, "pacs", "work with a PACS")
@@ -68,10 +64,15 @@ def register(commands: Commands) -> None:
     _add_result_arguments(fetch)
 
 
-def _add_result_arguments(parser: ArgumentParser) -> None:
+def _add_search_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--similar", type=int, default=5, metavar="COUNT")
     for name in _FILTERS:
         parser.add_argument(flag(name), metavar=name.rpartition("_")[2].upper())
+
+
+def _add_result_arguments(parser: ArgumentParser) -> None:
+    _add_search_arguments(parser)
+    parser.add_argument("--patient-key", metavar="KEY")
     parser.add_argument("--json", action="store_true", help="print the whole reply")
     parser.add_argument(
         "--outline", action="store_const", const=True, help="print JSON, with each lesion's outline"
@@ -84,20 +85,19 @@ def _add_result_arguments(parser: ArgumentParser) -> None:
 
 
 def _options(args: Namespace) -> dict[str, Any]:
-    return given(args, "similar", *_FILTERS) | {
+    return given(args, "similar", *_FILTERS, "patient_key") | {
         "include": list(given(args, "preview", "report", "outline"))
     }
 
 
-@contextmanager
-def _open_examiner(args: Namespace) -> Iterator["Examiner"]:
-    """Without --server the gateway's own code runs here, which this package may not import."""
+def _open_gateway(args: Namespace) -> AbstractContextManager["Gateway"]:
     if args.server is None:
-        with entry_points(group="mvcnet.gateway")["local"].load()() as examiner:
-            yield examiner
-    else:
-        with connect(args) as client:
-            yield client.examiner
+        from mvcnet_client.gateway import open_local
+
+        return open_local()
+    from mvcnet_client.remote_gateway import Connection, open_remote
+
+    return open_remote(Connection(args.server))
 
 
 def _show(diagnosis: "Diagnosis", args: Namespace, sources: Sequence[str] = ()) -> None:
@@ -128,8 +128,8 @@ def _diagnose(args: Namespace) -> None:
     lesions = lesions_given(args, args.annotations)
     targets = lesions or read_marks(args.annotations, args.diameter_mm, names=args.mark_names)
     options = Options(**_options(args))
-    with _open_examiner(args) as examiner:
-        outcome = diagnose(examiner, args.scan, targets, options, args.series_uid)
+    with _open_gateway(args) as gateway:
+        outcome = diagnose(gateway.examiner, args.scan, targets, options, args.series_uid)
     _show(outcome.as_reply(), args, [*args.scan, *(args.annotations or [])])
 
 
@@ -142,11 +142,15 @@ def _diagnose_in_pacs(args: Namespace) -> None:
 
 
 def _batch(args: Namespace) -> int:
+    from mvcnet.schema import Options
     from mvcnet_client.commands.batch import run_batch
 
+    options = Options(**given(args, "similar", *_FILTERS))
     output = Output(args.output, "batch", args.overwrite, [args.table])
-    with _open_examiner(args) as examiner:
-        tally = run_batch(examiner, args.table, args.scans, output, args.similar, args.server)
+    with _open_gateway(args) as gateway:
+        tally = run_batch(
+            gateway, args.table, args.scans, output, options, args.workers, args.server
+        )
     notes = [f"Wrote {printable(str(args.output))}."]
     if tally.reused:
         notes.append(f"{tally.reused} of {tally.rows} rows were reused from an interrupted run.")

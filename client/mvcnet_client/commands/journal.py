@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mvcnet.batch import Record
+from mvcnet.batch import VECTOR_STARTS, Record
 from mvcnet.errors import MvcnetError
 from mvcnet.saving import Output, explaining_full_disk
 from mvcnet.scan.opening import files_to_upload
@@ -44,11 +44,11 @@ class Journal:
         return records
 
     @contextmanager
-    def appending(self) -> Iterator[Callable[[str, Record], None]]:
-        """Yield a function that adds one row's record under its key."""
+    def appending(self, keys: Sequence[str]) -> Iterator[Callable[[int, Record], None]]:
+        """Yield a function that adds the record of the row at an index, under that row's key."""
 
-        def append(key: str, record: Record) -> None:
-            file.write("\n" + json.dumps([key, record], default=np.ndarray.tolist))
+        def append(index: int, record: Record) -> None:
+            file.write("\n" + json.dumps([keys[index], record], default=np.ndarray.tolist))
             file.flush()
 
         with explaining_full_disk(self.path), self.path.open("a", encoding="utf-8") as file:
@@ -57,7 +57,8 @@ class Journal:
 
 def _with_arrays(record: Record) -> Record:
     """As lists, the embeddings would take eight times the memory."""
-    return {k: np.array(v, np.float32) if isinstance(v, list) else v for k, v in record.items()}
+    vectors = [name for name in record if name.startswith(VECTOR_STARTS) and record[name]]
+    return record | {name: np.array(record[name], np.float32) for name in vectors}
 
 
 def row_keys(rows: Sequence[Row], folder: Path, context: Sequence[object]) -> list[str]:

@@ -1,6 +1,19 @@
 """Diagnosing every row of a lesion table, and the table of results."""
 
+from mvcnet.batch.cohort import Cohort, read_cohort
 from mvcnet.batch.diagnosing import diagnose_rows
-from mvcnet.batch.results import Record, arrow_table, record_of, with_row_columns
+from mvcnet.batch.records import VECTOR_STARTS, Record, record_columns
+from mvcnet.batch.results import Results
+from mvcnet.batch.workers import Job, each_record
 
-__all__ = ["Record", "arrow_table", "diagnose_rows", "record_of", "with_row_columns"]
+__all__ = [
+    "VECTOR_STARTS",
+    "Cohort",
+    "Job",
+    "Record",
+    "Results",
+    "diagnose_rows",
+    "each_record",
+    "read_cohort",
+    "record_columns",
+]

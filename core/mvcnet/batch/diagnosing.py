@@ -17,7 +17,7 @@ _LESIONS_A_REQUEST = 8
 
 
 def diagnose_rows(
-    examiner: Examiner, manifest: Manifest, rows: Sequence[Row], folder: Path, similar: int
+    examiner: Examiner, manifest: Manifest, rows: Sequence[Row], folder: Path, options: Options
 ) -> Iterator[tuple[int, LesionResult | MvcnetError]]:
     """Yield each row's index with its result or its refusal, in the order in which they are done.
 
@@ -26,8 +26,8 @@ def diagnose_rows(
     """
 
     def options_of(index: int) -> Options:
-        patient = rows[index].cells.get("patient_id")
-        return Options(similar=similar, patient_key=patient and patient[:200])
+        patient = rows[index].cells.get("patient_id", "").replace("\0", "") or None
+        return options.model_copy(update={"patient_key": patient and patient[:200]})
 
     def identified(index: int, region: Region) -> Region:
         return with_table_series(region, rows[index])

@@ -1,102 +1,132 @@
-"""The table of results: its columns, and their types."""
+"""The table of results: the caller's columns, and then the model's."""
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from mvcnet.batch.cohort import Cohort
+from mvcnet.batch.records import NEIGHBOURS, PLACE, VECTOR_STARTS, Record
 from mvcnet.errors import MvcnetError
-from mvcnet.model import Manifest
-from mvcnet.schema import LesionResult
-from mvcnet.tables import Row
+from mvcnet.tables import ALIASES, Row, write_table
+from mvcnet.tables.lesion_table import RESTATED_COLUMNS
 
-Record = dict[str, Any]
-
-_MEASURED = {
-    "measured_diameter_mm": "diameter_mm",
-    "short_axis_mm": "short_axis_mm",
-    "volume_mm3": "volume_mm3",
-    "mean_hu": "mean_hu",
-}
+_LOG = logging.getLogger("mvcnet")
 _COPIED = {
     "patient_id": "patient_id",
     "scan": "scan",
     "series_uid": "series_uid",
-    "label": "given_label",
+    "given_label": "label",
 }
 
 
-def record_of(result: LesionResult | MvcnetError, manifest: Manifest, with_vectors: bool) -> Record:
-    """Lay out a result, or a refusal, under the columns that this model gives."""
-    place = ("x_mm", "y_mm", "z_mm", "diameter_mm")
-    shares = [f"probability_{name}" for name in manifest.classes]
-    described = [*_MEASURED, "summary"] if manifest.outliner else []
-    described += [f"attribute_{scale.name}" for scale in manifest.attributes]
-    vectors = [f"embedding_{name}" for name in manifest.views.names] if with_vectors else []
-    record: Record = dict.fromkeys(
-        [
-            *place,
-            "predicted_label",
-            *shares,
-            "abstained",
-            *described,
-            "similar_ids",
-            "similar_lesion_ids",
-            "error_code",
-            "error",
-        ]
-    )
-    record |= {"model_fingerprint": manifest.fingerprint}
-    record |= dict.fromkeys([*vectors, "search_vector"] if with_vectors else [])
-    if isinstance(result, MvcnetError):
-        return record | {"error_code": result.code, "error": result.detail}
-    record |= zip(place, (*result.center_lps_mm, result.diameter_mm), strict=True)
-    record |= {f"probability_{name}": p for name, p in (result.probabilities or {}).items()}
-    record |= {f"attribute_{name}": value for name, value in (result.attributes or {}).items()}
-    if result.measured:
-        record |= {column: getattr(result.measured, name) for column, name in _MEASURED.items()}
-        record["summary"] = result.summary
-    if with_vectors:
-        record |= zip(vectors, result.embeddings, strict=True)
-        record["search_vector"] = np.array(result.search_vector, np.float32)
-    return record | {
-        "predicted_label": result.label,
-        "abstained": result.abstained and result.abstained.code,
-        "similar_ids": " ".join(lesion.id for lesion in result.similar),
-        "similar_lesion_ids": _spaced(lesion.lesion_id or lesion.id for lesion in result.similar),
-    }
+@dataclass(frozen=True)
+class Results:
+    """A cohort, and under the model's `columns` a record for each of its rows."""
+
+    cohort: Cohort
+    columns: Sequence[str]
+    records: Sequence[Record]
+
+    def as_arrow(self) -> Any:
+        """Build a pyarrow Table, whose columns keep their types even if every row failed."""
+        import pyarrow
+
+        own, added, new_names = self._joined()
+        if not self.cohort.has_types:
+            own = {name: pyarrow.array(cells, pyarrow.string()) for name, cells in own.items()}
+        arrays = {name: pyarrow.array(cells, _arrow_type(name)) for name, cells in added.items()}
+        return pyarrow.table(own | arrays, metadata=_renamed(self.cohort.metadata, new_names))
+
+    def write_csv(self, path: Path) -> None:
+        """Write the table as CSV, in which spaces part the members of a list."""
+        own, added, _ = self._joined()
+        if self.cohort.has_types:
+            own = {name: cells.to_pylist() for name, cells in own.items()}
+        added |= {name: [_spaced(members) for members in added[name]] for name in NEIGHBOURS}
+        columns = own | added
+        lines = zip(*columns.values(), strict=True)
+        write_table(path, [dict(zip(columns, cells, strict=True)) for cells in lines])
+
+    def _joined(self) -> tuple[dict[str, Any], dict[str, list[Any]], dict[str, str]]:
+        """Give the caller's columns, the added ones, and the new names of any that had to move.
+
+        A result's name always means the result, so a column of the caller's gives way to it.
+        """
+        added, own, new_names = self._added(), {}, {}
+        taken = {*added, *(name for name, _ in self.cohort.own_columns)}
+        for name, cells in self.cohort.own_columns:
+            if name in RESTATED_COLUMNS and not self.cohort.has_types:
+                continue  # the added column has the same cells, and numbers as numbers
+            if name in (*RESTATED_COLUMNS, "given_label") and name not in own:
+                del added[name]
+            new_name = name
+            if name in added or name in own:
+                while new_name in taken:
+                    new_name = f"given_{new_name}"
+                taken.add(new_name)
+                new_names[name] = new_name
+            own[new_name] = cells
+        if new_names:
+            moves = ", ".join(f"{old!r} is now {new!r}" for old, new in new_names.items())
+            _LOG.warning("The results have columns of the same names as yours, so %s.", moves)
+        return own, added, new_names
+
+    def _added(self) -> dict[str, list[Any]]:
+        rows = self.cohort.rows
+        added: dict[str, list[Any]] = {
+            "lesion_id": [row.cells.get("lesion_id", str(n)) for n, row in enumerate(rows, 1)]
+        }
+        added |= {name: [row.cells.get(cell) for row in rows] for name, cell in _COPIED.items()}
+        added |= {name: [record[name] for record in self.records] for name in self.columns}
+        for name in PLACE:
+            pairs = zip(added[name], rows, strict=True)
+            added[name] = [_given(row, name) if found is None else found for found, row in pairs]
+        return added
 
 
-def _spaced(ids: Iterable[str]) -> str:
-    """A site's own id may hold a space, and is then quoted as in CSV."""
-    line = io.StringIO()
-    csv.writer(line, delimiter=" ", lineterminator="").writerow(ids)
-    return line.getvalue()
+def _given(row: Row, name: str) -> float | None:
+    """A row that failed keeps the numbers that it came with."""
+    with suppress(MvcnetError):
+        return row.number(ALIASES.get(name, name))
+    return None
 
 
-def with_row_columns(rows: Sequence[Row], records: Sequence[Record]) -> list[Record]:
-    """Put in front of each record the cells that say which row it answers."""
-    return [
-        {"lesion_id": row.cells.get("lesion_id", str(number))}
-        | {name: row.cells.get(column) for column, name in _COPIED.items()}
-        | record
-        for number, (row, record) in enumerate(zip(rows, records, strict=True), 1)
-    ]
-
-
-def arrow_table(records: Sequence[Record]) -> Any:
-    """Build a pyarrow Table, whose columns keep their types even if every row failed."""
+def _arrow_type(column: str) -> Any:
     import pyarrow
 
-    def kind(column: str) -> Any:
-        if column.startswith(("embedding_", "search_vector")):
-            return pyarrow.list_(pyarrow.float32())
-        is_number = column.endswith(("_mm", "_mm3", "_hu")) or column.startswith(
-            ("probability_", "attribute_")
-        )
-        return pyarrow.float64() if is_number else pyarrow.string()
+    if column.startswith(VECTOR_STARTS):
+        return pyarrow.list_(pyarrow.float32())
+    if column in NEIGHBOURS:
+        return pyarrow.list_(pyarrow.float64() if column == "similarities" else pyarrow.string())
+    has_unit = column.endswith(("_mm", "_mm3", "_hu"))
+    is_number = has_unit or column.startswith(("probability_", "attribute_"))
+    return pyarrow.float64() if is_number else pyarrow.string()
 
-    schema = pyarrow.schema([(column, kind(column)) for column in records[0]])
-    return pyarrow.Table.from_pylist(list(records), schema)
+
+def _renamed(metadata: Mapping[bytes, bytes], new_names: Mapping[str, str]) -> dict[bytes, bytes]:
+    """pandas finds its index and its dtypes again by the columns' names."""
+    if b"pandas" not in metadata:
+        return dict(metadata)
+    pandas = json.loads(metadata[b"pandas"])
+    for column in pandas["columns"]:
+        if column["field_name"] in new_names:
+            column["name"] = column["field_name"] = new_names[column["field_name"]]
+    pandas["index_columns"] = [
+        new_names.get(index, index) if isinstance(index, str) else index
+        for index in pandas["index_columns"]
+    ]
+    return {**metadata, b"pandas": json.dumps(pandas).encode()}
+
+
+def _spaced(members: Sequence[object] | None) -> str:
+    """A site's own id or label may hold a space, and is then quoted as in CSV."""
+    line = io.StringIO()
+    cells = ["NA" if member is None else member for member in members or ()]
+    csv.writer(line, delimiter=" ", lineterminator="").writerow(cells)
+    return line.getvalue()

@@ -11,6 +11,7 @@ from mvcnet.geometry import PLANES, Array, Region, ViewSpec, cut_views
 _WINDOW_HU = (-1000, 400)
 _TILE_PIXELS, _SMALL_TILE_PIXELS = 160, 40
 _CAPTION_PIXELS, _GAP_PIXELS = 16, 4
+_VIEWS_A_ROW = 3
 
 
 def grey(view_hu: Array) -> Image.Image:
@@ -27,17 +28,29 @@ def contact_sheet(
     sheet = Image.new("L", (cell[0] * columns, cell[1] * -(-len(tiles) // columns)))
     draw = ImageDraw.Draw(sheet)
     for index, (caption, view_hu) in enumerate(tiles):
-        left, top = cell[0] * (index % columns) + _GAP_PIXELS // 2, cell[1] * (index // columns)
-        draw.text((left, top + 2), caption, fill=255)
+        left, top = _corner(index, columns, width, height)
+        draw.text((left, top - _CAPTION_PIXELS + 2), caption, fill=255)
         picture = grey(view_hu).resize((width, height), Image.Resampling.BICUBIC)
-        sheet.paste(picture, (left, top + _CAPTION_PIXELS))
+        sheet.paste(picture, (left, top))
     return sheet
 
 
 def view_sheet(names: Sequence[str], views_hu: Array) -> Image.Image:
     """Lay out a lesion's views under their names, three to a row."""
     tiles = list(zip(names, views_hu, strict=True))
-    return contact_sheet(tiles, min(3, len(tiles)), (_TILE_PIXELS, _TILE_PIXELS))
+    return contact_sheet(tiles, min(_VIEWS_A_ROW, len(tiles)), (_TILE_PIXELS, _TILE_PIXELS))
+
+
+def view_box(index: int) -> tuple[int, int, int, int]:
+    """Give the left, top, right and bottom of one view on a `view_sheet`."""
+    left, top = _corner(index, _VIEWS_A_ROW, _TILE_PIXELS, _TILE_PIXELS)
+    return left, top, left + _TILE_PIXELS, top + _TILE_PIXELS
+
+
+def _corner(index: int, columns: int, width: int, height: int) -> tuple[int, int]:
+    row, column = divmod(index, columns)
+    left = (width + _GAP_PIXELS) * column + _GAP_PIXELS // 2
+    return left, (height + _CAPTION_PIXELS + _GAP_PIXELS) * row + _CAPTION_PIXELS
 
 
 def lesion_picture(region: Region, side_mm: float | None = None) -> Image.Image:

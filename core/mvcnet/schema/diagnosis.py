@@ -1,16 +1,40 @@
 """The reply to a request for a diagnosis."""
 
 import base64
-from typing import Literal, Self
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PrivateAttr
 
 from mvcnet.geometry import Array, LpsPoint, PixelPoint, Point, VoxelPoint
 from mvcnet.schema.library import SimilarLesion
 from mvcnet.schema.measurements import Measurements
 
 ReportKind = Literal["report", "key_image", "segmentation"]
+
+
+@dataclass(frozen=True)
+class _Display:
+    """How a result is drawn. That is no part of its value, and so is neither compared nor saved."""
+
+    html_of: Callable[[Any], str] | None = field(default=None, compare=False)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()  # it can reach the gateway, and so holds the key
+
+
+class _Showable(BaseModel):
+    _display: _Display = PrivateAttr(default_factory=_Display)
+
+    def _repr_html_(self) -> str | None:
+        return self._display.html_of(self) if self._display.html_of else None
+
+
+def show_with(result: _Showable, html_of: Callable[[Any], str]) -> None:
+    """Have a Diagnosis or a LesionResult shown in a notebook as the HTML that `html_of` gives."""
+    result._display = _Display(html_of)
 
 
 class Placement(BaseModel):
@@ -100,7 +124,7 @@ class Finding(BaseModel):
         return np.array([view.embedding for view in self.views], np.float32)
 
 
-class LesionResult(Finding, Placement):
+class LesionResult(Finding, Placement, _Showable):
     """One lesion of a diagnosis: where it lies, and what was found."""
 
     @classmethod
@@ -139,7 +163,7 @@ class DicomFile(BaseModel):
         return base64.b64decode(self.data)
 
 
-class Diagnosis(BaseModel):
+class Diagnosis(_Showable):
     """The results for the lesions of one request, in the order given."""
 
     model: ModelIdentity

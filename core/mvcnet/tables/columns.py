@@ -18,12 +18,20 @@ class Columns:
     fallbacks: Mapping[str, str] = field(default_factory=dict)
     # Only these columns can show which decimal mark another column uses.
     numeric: Collection[str] = ()
+    # Where a header has all of these, other names for them are no rivals but columns of their own.
+    settled: Collection[str] = ()
 
     def names_of(self, header: Iterable[str]) -> list[str]:
         """Give a header's canonical names, in which 'Diameter (mm)' is 'diameter_mm'."""
+        header = list(header)
         cells = (re.sub(r"\+\s*$", " plus", cell) for cell in header)  # ER+ is not ER-
         folded = [re.sub(r"[\W_]+", "_", cell.casefold()).strip("_") or cell for cell in cells]
         names = [self.aliases.get(name, name) for name in folded]
+        if self.settled and all(name in header for name in self.settled):
+            taken = {self.aliases.get(name, name) for name in self.settled}
+            for index, text in enumerate(header):
+                if names[index] in taken and text not in self.settled:
+                    names[index] = f"own_{folded[index]}"
         for fallback, canonical in self.fallbacks.items():
             if canonical not in names and fallback in names:
                 names = [canonical if name == fallback else name for name in names]

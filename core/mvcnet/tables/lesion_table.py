@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -45,36 +45,53 @@ _FRAMES = {
 _COORDINATES = tuple(column for columns in _FRAMES.values() for column in columns)
 _IMAGE_NAMES = ("instance_number", "sop_instance_uid", "frame_number")
 _CENTER_OR_MASK = (*(columns[0] for columns in _FRAMES.values()), "mask")
-_SCAN_OR_SERIES = ("scan", "series_uid")
+SCAN_OR_SERIES = ("scan", "series_uid")
 # As R, spreadsheets, Python, databases, SAS and people write an empty cell.
 _NOT_GIVEN = ("NA", "N/A", "#N/A", "<NA>", "NONE", "NULL", "\\N", ".", "-")
 PLACE_COLUMNS = ("lesion_id", "scan", "diameter_mm", *_IMAGE_NAMES, *_COORDINATES)
+# A table of results says again, under these names, what its rows were understood to give.
+RESTATED_COLUMNS = (
+    "lesion_id", "patient_id", "scan", "series_uid", "x_mm", "y_mm", "z_mm", "diameter_mm"
+)  # fmt: skip
+_OF_RESULTS = (*RESTATED_COLUMNS, "model_fingerprint")
+_READ_COLUMNS = {
+    *PLACE_COLUMNS, *_OF_RESULTS, "label", "mask", "mask_label", "scan_hash"
+}  # fmt: skip
 
 
 def _lesion_columns(also_required: Required) -> Columns:
     numeric = (*_COORDINATES, "diameter_mm")
-    return Columns((_CENTER_OR_MASK, *also_required), ALIASES, _FALLBACKS, numeric)
+    return Columns((_CENTER_OR_MASK, *also_required), ALIASES, _FALLBACKS, numeric, _OF_RESULTS)
 
 
 def read_lesion_table(path: Path, also_required: Required = ()) -> list[Row]:
     """Read a lesion table's rows, with their columns under the canonical names."""
-    return parse_lesion_table(path.read_bytes(), path.name, (_SCAN_OR_SERIES, *also_required))
+    return parse_lesion_table(path.read_bytes(), path.name, (SCAN_OR_SERIES, *also_required))
 
 
 def parse_lesion_table(data: bytes, name: str, also_required: Required = ()) -> list[Row]:
     """Read a lesion table from its bytes. It need not name a scan."""
-    return _with_whole_center(parse_table(data, name, _lesion_columns(also_required)), name)
+    rows = parse_table(data, name, _lesion_columns(also_required))
+    _check_whole_center(rows[0].headers, name)
+    return rows
 
 
 def lesion_rows(table: Any, name: str = "The table") -> list[Row]:
-    """Read the rows of a lesion table that is held as a pyarrow Table."""
-    columns = _lesion_columns([_SCAN_OR_SERIES])
-    return _with_whole_center(rows_of(arrow_lines(table, name), name, columns), name)
+    """Read a pyarrow Table as a lesion table: a Row for each of its rows, even an empty one.
+
+    The caller's own columns may hold anything, and are left out.
+    """
+    columns = _lesion_columns([SCAN_OR_SERIES])
+    names = columns.names_of(header.strip() for header in table.column_names)
+    read = table.select([index for index, column in enumerate(names) if column in _READ_COLUMNS])
+    rows = rows_of(arrow_lines(read, name), name, columns, every_line=True)
+    _check_whole_center(names, name)
+    return rows
 
 
-def _with_whole_center(rows: list[Row], name: str) -> list[Row]:
+def _check_whole_center(names: Collection[str], name: str) -> None:
     """Refuse a header that has only a part of a centre, once and not for each row."""
-    present = rows[0].headers.keys()
+    present = set(names)
     lacks = []
     for frame, columns in _FRAMES.items():
         if present.isdisjoint(columns):
@@ -83,7 +100,7 @@ def _with_whole_center(rows: list[Row], name: str) -> list[Row]:
         if frame == "center_pixel" and present.isdisjoint(_IMAGE_NAMES):
             lacks[-1].append("instance_number or sop_instance_uid")
     if "mask" in present or not all(lacks):
-        return rows
+        return
     fewest: list[str] = min(lacks, key=len)
     missing = ", and none named ".join(fewest)
     raise refusal(Code.INVALID_TABLE, f"{name} has no column named {missing}.")
@@ -97,7 +114,9 @@ def has_center(row: Row) -> bool:
 def _frames_in(row: Row) -> list[str]:
     """One cell alone is no centre, since users have columns of their own called `row` or `i`."""
     filled = row.cells.keys()
-    return [frame for frame, columns in _FRAMES.items() if len(filled & set(columns)) >= 2]
+    frames = [frame for frame, columns in _FRAMES.items() if len(filled & set(columns)) >= 2]
+    # A table of results has the centre in LPS beside the one that it was given.
+    return frames[:1] if "model_fingerprint" in filled else frames
 
 
 def lesion_of(row: Row, diameter_mm: float | None = None) -> Lesion:

@@ -30,6 +30,11 @@ def is_packed_table(data: bytes) -> bool:
     return data.startswith((_EXCEL_START, _OLD_EXCEL_START, _PARQUET_START))
 
 
+def is_parquet(data: bytes) -> bool:
+    """Tell whether a file begins as Parquet does."""
+    return data.startswith(_PARQUET_START)
+
+
 def parse_table(data: bytes, name: str, columns: Columns) -> list[Row]:
     """Read the rows of a CSV, .xlsx or Parquet file from its bytes."""
     if data.startswith(_OLD_EXCEL_START):
@@ -41,13 +46,40 @@ def parse_table(data: bytes, name: str, columns: Columns) -> list[Row]:
         return rows_of(
             _the_one_sheet(sheets.excel_sheets(data, name), name, columns), name, columns
         )
-    if data.startswith(_PARQUET_START):
-        return rows_of(sheets.parquet_lines(data, name), name, columns)
-    return rows_of(_from_csv_header(sheets.decoded(data, name), name, columns), name, columns)
+    if is_parquet(data):
+        return rows_of(sheets.arrow_lines(sheets.parquet_table(data, name), name), name, columns)
+    lines = _from_csv_header(sheets.decoded(data, name), name, columns)
+    _check_no_split_cells(lines)
+    return rows_of(lines, name, columns)
 
 
-def rows_of(lines: Sequence[Line], name: str, columns: Columns) -> list[Row]:
-    """Turn lines, of which the first is the header, into rows."""
+def _check_no_split_cells(lines: Sequence[Line]) -> None:
+    """A comma within a cell pushes the later ones along, though never into a first column."""
+    header = lines[0].cells
+    first_named = next((index for index, cell in enumerate(header) if cell), 0)
+    unnamed = [index for index, cell in enumerate(header) if index > first_named and not cell]
+    for place, cells in lines[1:]:
+        if any(cells[len(header) :]):
+            raise refusal(
+                Code.INVALID_TABLE,
+                f"{place}: more cells than the header has; quote cells that hold commas.",
+            )
+        filled = [index for index in unnamed if index < len(cells) and cells[index]]
+        if filled:
+            raise refusal(
+                Code.INVALID_TABLE,
+                f"{place}: column {filled[0] + 1} is filled, and has no header. Give it a name, "
+                "or quote cells that hold commas.",
+            )
+
+
+def rows_of(
+    lines: Sequence[Line], name: str, columns: Columns, every_line: bool = False
+) -> list[Row]:
+    """Turn lines, of which the first is the header, into rows.
+
+    Blank lines, repeated headers and totals are left out, unless `every_line` is to have its row.
+    """
     header = lines[0].cells
     if columns.missing_from(header):
         raise _no_header([header], name, columns)
@@ -57,23 +89,22 @@ def rows_of(lines: Sequence[Line], name: str, columns: Columns) -> list[Row]:
         raise refusal(
             Code.INVALID_TABLE, f"{name} has several columns for {min(repeated)}. Keep one of them."
         )
-    records = []
-    for place, cells in lines[1:]:
-        if any(cells[len(names) :]):
-            raise refusal(
-                Code.INVALID_TABLE,
-                f"{place}: more cells than the header has; quote cells that hold commas.",
-            )
-        record = {column: c for column, c in zip(names, cells, strict=False) if column and c}
-        if record and columns.names_of(cells) != names:  # files that were joined repeat the header
-            records.append((place, record))
-    while records and _is_summary(records[-1][1]):
-        records.pop()
-    if not records:
-        raise refusal(Code.INVALID_TABLE, f"{name} has a header and no rows.")
+    rows = []
     headers = {column: text for column, text in zip(names, header, strict=True) if column}
-    marks = _decimal_marks([record for _, record in records], columns)
-    return [Row(record, place, marks, headers) for place, record in records]
+    marks: dict[str, set[str]] = {}  # known once all the rows are
+    for place, cells in lines[1:]:
+        filled = [(at, names[at] if at < len(names) else "", c) for at, c in enumerate(cells) if c]
+        record = {column: cell for _, column, cell in filled if column}
+        unnamed = {at + 1: cell for at, column, cell in filled if not column}
+        # Files that were joined repeat the header.
+        if every_line or (record and columns.names_of(cells) != names):
+            rows.append(Row(record, place, marks, headers, unnamed))
+    while rows and not every_line and _is_summary(rows[-1].cells):
+        rows.pop()
+    if not rows and not every_line:
+        raise refusal(Code.INVALID_TABLE, f"{name} has a header and no rows.")
+    marks.update(_decimal_marks([row.cells for row in rows], columns))
+    return rows
 
 
 def _is_summary(record: Mapping[str, str]) -> bool:
@@ -111,8 +142,7 @@ def _the_one_sheet(by_title: Mapping[str, list[Line]], name: str, columns: Colum
             Code.INVALID_TABLE, f"{name} has such a table on the sheets {titles}. Hide all but one."
         )
     (lines,) = found.values()
-    # A note beside the table has no header. Unlike in CSV, it cannot be half of a split cell.
-    return [Line(place, cells[: len(lines[0].cells)]) for place, cells in lines]
+    return lines
 
 
 def _no_header(tried: Iterable[Sequence[str]], name: str, columns: Columns) -> MvcnetError:

@@ -27,6 +27,8 @@ class Row:
     decimal_marks: Mapping[str, Collection[str]] = field(default_factory=dict)
     # For each canonical name, the header as the user wrote it, in the file's order.
     headers: Mapping[str, str] = field(default_factory=dict)
+    # The filled cells that have no header, such as pandas' index, by their column's number.
+    unnamed: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def original(self) -> dict[str, str]:

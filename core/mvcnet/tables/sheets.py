@@ -81,8 +81,8 @@ def _sheet_lines(sheet: Any, name: str) -> Iterator[Line]:
             yield Line(f"{name}, row {number}", [_as_text(value) for value in values])
 
 
-def parquet_lines(data: bytes, name: str) -> list[Line]:
-    """Read a Parquet file. Its column names are the first line."""
+def parquet_table(data: bytes, name: str) -> Any:
+    """Read a Parquet file as a pyarrow Table."""
     import pyarrow
     import pyarrow.parquet
 
@@ -92,7 +92,7 @@ def parquet_lines(data: bytes, name: str) -> list[Line]:
         cell_count = sum(group.num_rows * group.num_columns for group in groups)
         _check_size(name, cell_count, _MAX_CELLS, "cells")
         _check_size(name, sum(g.total_byte_size for g in groups), _MAX_UNPACKED_BYTES, "bytes")
-        return arrow_lines(file.read(use_threads=False), name)
+        return file.read(use_threads=False)
 
 
 def arrow_lines(table: Any, name: str) -> list[Line]:
@@ -106,7 +106,8 @@ def arrow_lines(table: Any, name: str) -> list[Line]:
         if pyarrow.types.is_timestamp(column.type) and column.type.unit == "ns":
             # Python's own times end at microseconds.
             column = column.cast(pyarrow.timestamp("us", column.type.tz), safe=False)
-        columns.append([_as_text(value) for value in column.to_pylist()])
+        with _library_errors(name, "a table of text, numbers and dates"):
+            columns.append([_as_text(value) for value in column.to_pylist()])
     lines = [Line(name, [header.strip() for header in table.column_names])]
     for number, cells in enumerate(zip(*columns, strict=True), 1):
         lines.append(Line(f"{name}, row {number}", list(cells)))
