@@ -119,6 +119,7 @@ class Code(StrEnum):
     PACS_PAGED_REPLY = "pacs_paged_reply", PacsError, 424
     PACS_PARTIAL_REPLY = "pacs_partial_reply", PacsError, 424
     PACS_STORE_FAILED = "pacs_store_failed", PacsError, 424
+    PACS_BUSY = "pacs_busy", PacsError, 424
     PACS_UNREACHABLE = "pacs_unreachable", PacsError, 502
     PACS_BAD_REPLY = "pacs_bad_reply", PacsError, 502
     PACS_TIMEOUT = "pacs_timeout", PacsError, 504

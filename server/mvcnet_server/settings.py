@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     FilePath,
+    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -33,6 +34,7 @@ def _split(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()]
 
 
+Url = Annotated[str, Field(pattern=r"^https?://[^@\s]+$")]
 CommaSeparated = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 Keys = Annotated[
     list[Annotated[SecretStr, Field(min_length=16)]], NoDecode, BeforeValidator(_split)
@@ -51,17 +53,39 @@ def is_loopback(host: str) -> bool:
         return False
 
 
+class OAuth(BaseModel):
+    """A client of an OAuth 2.0 token service."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    token_url: Url
+    client_id: str
+    client_secret: SecretStr
+    scope: str | None = None
+    audience: str | None = None
+
+
 class Pacs(BaseModel):
     """A DICOMweb service."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    url: Annotated[str, Field(pattern=r"^https?://[^@\s]+$")]
+    url: Url
     username: str | None = None
     password: SecretStr | None = None
     bearer_token: SecretStr | None = None
+    token_file: Path | None = None  # what writes it may start later than the gateway
+    oauth: OAuth | None = None
     ca_file: FilePath | None = None
     timeout_seconds: PositiveFloat = 30
+    probe_seconds: NonNegativeFloat = 60
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        proofs = (self.username or self.bearer_token, self.token_file, self.oauth)
+        if sum(map(bool, proofs)) > 1:
+            raise ValueError("Give only one of username, bearer_token, token_file and oauth")
+        return self
 
 
 class Settings(BaseSettings):

@@ -8,13 +8,21 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter, Gauge, Histogram
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 _LOGGER = logging.getLogger("mvcnet")
 
 REQUESTS = Counter("mvcnet_requests", "Requests", ["route", "status", "code"])
 LESIONS = Counter("mvcnet_lesions", "Lesions diagnosed", ["outcome"])
+PACS_UP = Gauge(
+    "mvcnet_pacs_up",
+    "Whether a PACS served the last call",
+    ["pacs"],
+    multiprocess_mode="mostrecent",
+)
+PACS_CALLS = Counter("mvcnet_pacs_calls", "Calls to a PACS", ["pacs", "outcome"])
+PACS_STORES = Counter("mvcnet_pacs_stores", "Diagnoses sent back to a PACS", ["pacs", "outcome"])
 _STAGES = Histogram(
     "mvcnet_stage_seconds",
     "Time in each stage of a request",

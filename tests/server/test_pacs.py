@@ -70,7 +70,7 @@ class Faulty(BaseHTTPRequestHandler):
                     {"Warning": "299 x: There are 40 additional results that can be requested"},
                     whole,
                 ),
-                "empty": (204, {}, b""),
+                "empty": (204, {}, b"") if path.endswith("/metadata") else (200, {}, whole),
                 "partial": (206, {}, whole),
                 "cut": (200, {}, whole[:-5000] if "/instances/" in path else whole),
                 "junk": (200, {}, b"<html>"),
@@ -95,7 +95,7 @@ class Faulty(BaseHTTPRequestHandler):
 FAULTS = {
     "paged": "pacs_paged_reply", "empty": "pacs_empty_reply", "partial": "pacs_partial_reply",
     "cut": "pacs_partial_reply", "junk": "pacs_bad_reply", "broken": "pacs_bad_reply",
-    "slow": "pacs_timeout", "full": "pacs_store_failed",
+    "slow": "pacs_timeout",
 }  # fmt: skip
 
 
@@ -118,7 +118,7 @@ def pacs_gateway(running_orthanc, tmp_path_factory):
                 "url": f"http://127.0.0.1:{proxy.server_port}/{fault}",
                 "bearer_token": "token-secret",
             }
-            for fault in FAULTS
+            for fault in (*FAULTS, "full")
         }
         pacs["slow"]["timeout_seconds"] = 1
         pacs |= {
@@ -150,9 +150,24 @@ def test_dicomweb_fetches_only_what_the_lesion_touches_and_stores_one_report(
         )
         assert fetched() - before == 35  # 82 mm of 2.5 mm slices, and one more on each side
         assert stored_reports(orthanc) == []
-        for _ in range(2):
+        first, second = (
             client.diagnose_in_pacs("main", **uids, lesions=SOLID, store_report=True)
+            for _ in range(2)
+        )
+        assert first.reports == second.reports and not first.not_stored and not second.not_stored
         assert_stored(orthanc, client.diagnose(lidc / "ct", SOLID, upload=True, include=["report"]))
+
+
+def test_marks_that_come_one_by_one_add_three_series_to_the_study(
+    pacs_gateway, orthanc, lidc, uids
+):
+    before = len(orthanc.api.get("/series").json())
+    with Client(pacs_gateway[0].url) as client:
+        for path in sorted(lidc.glob("sr/*.dcm"))[:4]:
+            mark_uid = pydicom.dcmread(path).SOPInstanceUID
+            client.diagnose_in_pacs("main", **uids, annotation_uid=mark_uid, store_report=True)
+    assert len(orthanc.api.get("/series").json()) == before + 3
+    assert [report.Modality for report in stored_reports(orthanc)].count("SR") == 4
 
 
 def test_the_command_takes_a_mark_that_is_stored_in_the_pacs(
@@ -200,6 +215,12 @@ def test_each_failure_of_a_pacs_has_its_own_error_and_shows_no_credential(pacs_g
     with Client(gateway.url) as client:
         with refused("pacs_not_found"):
             client.diagnose_in_pacs("main", **uids | {"series_uid": "1.2.3"}, lesions=SOLID)
+        with refused("pacs_not_found"):
+            client.diagnose_in_pacs("main", **uids | {"study_uid": "1.2.3"}, lesions=SOLID)
+        with refused("pacs_not_found"):
+            client.diagnose_in_pacs("main", **uids | {"study_uid": "1.2.3"}, annotation_uid="1.2")
+        unstored = client.diagnose_in_pacs("full", **uids, lesions=SOLID, store_report=True)
+        assert unstored.lesions[0].label and unstored.not_stored.code == "pacs_store_failed"
         with refused("pacs_empty_reply"):
             client.diagnose_in_pacs("main", **uids, annotation_uid="1.2.3")
         with refused("invalid_request", "series_uid"):

@@ -163,6 +163,14 @@ class DicomFile(BaseModel):
         return base64.b64decode(self.data)
 
 
+class NotStored(BaseModel):
+    """Which of a diagnosis's `reports` the PACS did not keep, and why."""
+
+    code: str = Field(description="As in a refusal")
+    detail: str
+    sop_instance_uids: list[str]
+
+
 class Diagnosis(_Showable):
     """The results for the lesions of one request, in the order given."""
 
@@ -171,3 +179,4 @@ class Diagnosis(_Showable):
     lesions: list[LesionResult]
     passed_over: list[PassedOver] = []
     reports: list[DicomFile] = []
+    not_stored: NotStored | None = Field(default=None, description="Set if store_report failed")

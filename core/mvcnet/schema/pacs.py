@@ -25,7 +25,7 @@ class PacsRequest(MarkChoice, Options):
     lesions: tuple[Lesion, ...] = ()
     annotation_uid: Uid | None = Field(default=None, description="A SEG, RTSTRUCT or SR instance")
     diameter_mm: Diameter | None = Field(default=None, description="For marks that have no size")
-    store_report: bool = Field(default=False, description="Send the report and key image back")
+    store_report: bool = Field(default=False, description="Send the DICOM reports back")
 
     @model_validator(mode="after")
     def _check_lesions(self) -> Self:

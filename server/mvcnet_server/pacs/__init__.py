@@ -1,4 +1,4 @@
-"""Working beside a PACS: `diagnosis` over DICOMweb from the gateway, and `node` over DIMSE.
+"""Working beside a PACS: `dicomweb` from the gateway, and `node` over DIMSE.
 
 Each is imported when it is used, so that neither loads the other's libraries.
 """

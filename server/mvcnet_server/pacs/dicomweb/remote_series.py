@@ -3,29 +3,29 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import IO, Any
+from typing import IO
 
 from mvcnet.errors import Code, refusal
 from mvcnet.scan import ScanFile
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.header import Header
-from mvcnet.schema import PacsRequest
-from mvcnet_server.pacs.dicomweb import PARALLEL_REQUESTS, DicomWeb
+from mvcnet_server.pacs.dicomweb.study import DicomJson, Study, values_of
 from mvcnet_server.telemetry import timed
 from mvcnet_server.uploads.spool import Extent
 
+_PARALLEL_REQUESTS = 6
 _KEYS = {f"{tag:08X}": tag for tag in tags.WANTED if tag <= tags.RESCALE_TYPE}
 
 
 class RemoteSeries:
     """Files whose headers come from the metadata, and whose bytes are fetched once, on demand."""
 
-    def __init__(self, pacs: DicomWeb, request: PacsRequest, spool: IO[bytes]) -> None:
-        self._retrieve = partial(pacs.instance, request.study_uid, request.series_uid)
+    def __init__(self, study: Study, series_uid: str, spool: IO[bytes]) -> None:
+        self._retrieve = partial(study.instance, series_uid)
         self._spool, self._lock = spool, threading.Lock()
         self._fetched: dict[str, ScanFile] = {}
+        metadata = study.series_metadata(series_uid)
         try:
-            metadata = pacs.series_metadata(request.study_uid, request.series_uid)
             headers = list(map(_header, metadata))
             uids = [h.values[tags.SOP_INSTANCE_UID][0].strip(" \0") for h in headers]
         except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -39,15 +39,15 @@ class RemoteSeries:
 
     def fetch_all(self, uids: set[str]) -> None:
         """Retrieve these instances side by side, ahead of their reading."""
-        with timed("pacs"), ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            list(pool.map(self._fetch, uids))
+        with timed("pacs"), ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+            list(pool.map(self._fetch, uids - self._fetched.keys()))
 
     def _open(self, uid: str) -> IO[bytes]:
         return self._fetch(uid).opener()
 
     def _fetch(self, uid: str) -> ScanFile:
         if uid not in self._fetched:
-            data = self._retrieve(uid).read()
+            data = self._retrieve(uid)
             with self._lock:
                 extent = Extent(uid, self._spool.tell(), len(data))
                 self._fetched[uid] = extent.in_spool(self._spool)
@@ -56,11 +56,11 @@ class RemoteSeries:
         return self._fetched[uid]
 
 
-def _header(metadata: dict[str, Any]) -> Header:
+def _header(metadata: DicomJson) -> Header:
     """Pick the wanted elements out of an instance's DICOM JSON (PS3.18 F)."""
     values = {}
     for key, tag in _KEYS.items():
-        element = metadata.get(key) or metadata.get(key.lower()) or {}
-        if element.get("Value"):
-            values[tag] = tuple(v for v in element["Value"] if isinstance(v, str | int | float))
+        found = values_of(metadata, key)
+        if found:
+            values[tag] = tuple(v for v in found if isinstance(v, str | int | float))
     return Header(values)
