@@ -1,7 +1,8 @@
 """Where the voxels of a stack of parallel slices lie in the patient."""
 
+import statistics
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -46,32 +47,34 @@ class Grid:
     @cached_property
     def normal(self) -> Array:
         """The unit normal of the slices, pointing from the first to the last."""
-        normal = np.cross(*self.pixel_steps_lps_mm)
+        normal = self._plane.normal
         travel = self.positions_lps_mm[-1] - self.positions_lps_mm[0]
-        return np.asarray(normal / np.copysign(np.linalg.norm(normal), normal @ travel))
+        return -normal if normal @ travel < 0 else normal
+
+    @cached_property
+    def _plane(self) -> "_Plane":
+        return _plane_of(*self.pixel_steps_lps_mm.ravel().tolist())
 
     @cached_property
     def depths_mm(self) -> Array:
         """Each slice's place along the normal."""
         return np.asarray(self.positions_lps_mm @ self.normal)
 
-    @cached_property
+    @property
     def lps_to_pixel(self) -> Array:
         """The 3 x 2 matrix that turns a move in the patient into one in columns and rows."""
-        steps = self.pixel_steps_lps_mm
-        return np.asarray(np.linalg.solve(steps @ steps.T, steps).T)
+        return self._plane.lps_to_pixel
 
     @cached_property
     def depth_range_mm(self) -> tuple[float, float]:
         """The outer faces of the first and the last slice."""
-        depths = self.depths_mm
-        return 1.5 * depths[0] - 0.5 * depths[1], 1.5 * depths[-1] - 0.5 * depths[-2]
+        return outer_faces(self.depths_mm)
 
     @cached_property
     def spacing_mm(self) -> Point:
         """The step between columns and between rows, and the median one between slices."""
-        across, down = np.linalg.norm(self.pixel_steps_lps_mm, axis=1)
-        return float(across), float(down), float(np.median(np.diff(self.depths_mm)))
+        gaps_mm = self.depths_mm[1:] - self.depths_mm[:-1]
+        return *self._plane.spacing_mm, statistics.median(gaps_mm.tolist())
 
     def pixel_to_lps(self, index: int, column: float, row: float) -> LpsArray:
         """Find where a pixel of one slice lies in the patient."""
@@ -131,6 +134,30 @@ class Grid:
     def ends_touched(self, box: Box) -> Array:
         """Whether a box reaches the first and the last slice, row and column (3 x 2)."""
         return np.array([(a.start == 0, a.stop == n) for a, n in zip(box, self.shape, strict=True)])
+
+
+class _Plane(NamedTuple):
+    normal: Array
+    lps_to_pixel: Array
+    spacing_mm: tuple[float, float]
+
+
+@lru_cache(maxsize=64)
+def _plane_of(*pixel_steps_lps_mm: float) -> _Plane:
+    """What follows from the pixel steps alone, which the many crops of one scan share."""
+    steps = np.reshape(pixel_steps_lps_mm, (2, 3))
+    normal = np.cross(*steps)
+    normal /= np.linalg.norm(normal)
+    to_pixel = np.linalg.solve(steps @ steps.T, steps).T
+    normal.flags.writeable = to_pixel.flags.writeable = False
+    across, down = np.linalg.norm(steps, axis=1).tolist()
+    return _Plane(normal, to_pixel, (across, down))
+
+
+def outer_faces(centers_mm: Array) -> tuple[float, float]:
+    """Where a line of voxels begins and ends: half a step beyond its first and last centre."""
+    first, second, before_last, last = centers_mm[[0, 1, -2, -1]].tolist()
+    return 1.5 * first - 0.5 * second, 1.5 * last - 0.5 * before_last
 
 
 def _clipped(first: float, last: float, size: int) -> slice:

@@ -1,8 +1,10 @@
 """The HU between the voxels of a grid."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from mvcnet.geometry.grid import Grid
+from mvcnet.geometry.grid import Grid, outer_faces
 from mvcnet.geometry.points import Array, LpsArray
 
 AIR_HU = -1024.0
@@ -21,6 +23,64 @@ def interpolate(
     starts = range(0, offsets_lps_mm.shape[1], _POINTS_AT_ONCE)
     parts = (offsets_lps_mm[:, start : start + _POINTS_AT_ONCE] for start in starts)
     return np.concatenate([_interpolate(grid, voxels_hu, origin_lps_mm, part) for part in parts])
+
+
+def interpolate_cube(
+    grid: Grid, voxels_hu: Array, center_lps_mm: LpsArray, pitch_mm: float, count: int
+) -> Array:
+    """Find the HU, as `interpolate` does, in a cube of voxels along the patient's z, y and x.
+
+    Most scans lie along those axes too. Then each axis is resampled alone, by a matrix product,
+    which takes a tenth of the time.
+    """
+    steps_mm = (np.arange(count) - (count - 1) / 2) * pitch_mm
+    axes_mm = _axes_along_patient(grid)
+    if axes_mm is None:
+        offsets = np.stack(np.meshgrid(*[steps_mm.astype(np.float32)] * 3, indexing="ij")[::-1])
+        values = interpolate(grid, voxels_hu, center_lps_mm, offsets.reshape(3, -1))
+        return values.reshape(count, count, count)
+    z, y, x = (
+        _resampling(axis_mm, middle + steps_mm)
+        for axis_mm, middle in zip(axes_mm, center_lps_mm[::-1], strict=True)
+    )
+    # Stacks of small products, which BLAS does not spread over threads.
+    in_planes = y.weights @ (voxels_hu[z.used, y.used, x.used] @ x.weights.T)
+    cube = np.empty((count, count, count), np.float32)
+    np.matmul(z.weights, in_planes.swapaxes(0, 1), out=cube.swapaxes(0, 1))
+    cube[z.is_beyond] = cube[:, y.is_beyond] = cube[:, :, x.is_beyond] = AIR_HU
+    return cube
+
+
+def _axes_along_patient(grid: Grid) -> tuple[Array, Array, Array] | None:
+    """The slices' z, the rows' y and the columns' x, if each depends on nothing else."""
+    (across, *across_off), (down_x, down, down_z) = grid.pixel_steps_lps_mm.tolist()
+    positions = grid.positions_lps_mm
+    drift_mm = max(map(abs, (*across_off, down_x, down_z))) * max(grid.rows, grid.columns)
+    shift_mm = np.abs(positions[:, :2] - positions[0, :2]).max()
+    if max(drift_mm, shift_mm) > _ALIGNED_PIXELS * abs(across):
+        return None
+    x, y, _ = positions[0]
+    return positions[:, 2], y + down * np.arange(grid.rows), x + across * np.arange(grid.columns)
+
+
+class _Resampling(NamedTuple):
+    """Linear interpolation along one axis."""
+
+    used: slice  # of the voxels
+    weights: Array  # places x used voxels
+    is_beyond: Array  # whether each place lies outside all voxels
+
+
+def _resampling(axis_mm: Array, wanted_mm: Array) -> _Resampling:
+    if axis_mm[0] > axis_mm[-1]:
+        axis_mm, wanted_mm = -axis_mm, -wanted_mm
+    indexes = np.arange(len(axis_mm))
+    between = np.interp(wanted_mm, axis_mm, indexes)
+    lowest, highest = sorted((int(between[0]), int(between[-1])))
+    used = slice(lowest, highest + 2)
+    weights = np.maximum(1 - np.abs(between[:, None] - indexes[used]), 0).astype(np.float32)
+    first, last = outer_faces(axis_mm)
+    return _Resampling(used, weights, (wanted_mm < first) | (wanted_mm > last))
 
 
 def _interpolate(

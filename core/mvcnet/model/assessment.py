@@ -30,7 +30,7 @@ class Subject:
     @property
     def size_mm(self) -> float:
         """The diameter, or the outline's length from head to foot if that is more."""
-        return max(self.region.known_diameter_mm, self.outline.extent_mm if self.outline else 0)
+        return self.outline.size_mm if self.outline else self.region.known_diameter_mm
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ def _outlined(manifest: Manifest, region: Region, sighting: Sighting) -> Subject
         abstention = (
             rules.of_diameter(given_mm)
             or rules.of_diameter(measured_mm, "measures")
-            or rules.of_diameter(max(measured_mm, outline.extent_mm), "spans")
+            or rules.of_diameter(outline.size_mm, "spans")
             or size_mismatch(given_mm, measured_mm)
         )
         shown = replace(region, center_lps_mm=outline.center_lps_mm, diameter_mm=measured_mm)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array
 from mvcnet.model.engine import Engine, Tensors
-from mvcnet.model.graphs import ENSEMBLE, FUSED, Graph, in_rounds, joined
+from mvcnet.model.graphs import ENSEMBLE, FUSED, OUTLINER, Graph, in_rounds, joined
 from mvcnet.model.manifest import Manifest
 
 Device = Literal["cpu", "cuda"]
@@ -23,6 +23,7 @@ class EmbeddedEngine(Engine):
     def __init__(self, repository: Path, manifest: Manifest, device: Device = "cpu") -> None:
         is_fused = manifest.graph_path(repository, FUSED).exists()
         super().__init__(manifest, f"ONNX Runtime on {device}" + (", fused" if is_fused else ""))
+        self._device = device
         calls = manifest.calls
         if is_fused:
             calls[ENSEMBLE] = [joined(calls[ENSEMBLE], FUSED)]
@@ -39,6 +40,10 @@ class EmbeddedEngine(Engine):
         self._map: Callable[..., Iterable[Any]] = (
             ThreadPoolExecutor(os.cpu_count()).map if is_large else map
         )
+
+    def _batch_size(self, call: str) -> int:
+        # One field's maps fit a processor's cache. A batch's do not, and take twice as long.
+        return 1 if call == OUTLINER and self._device == "cpu" else super()._batch_size(call)
 
     def _infer(self, call: str, batches: Iterable[Tensors]) -> list[Tensors]:
         return [self._run_batch(call, batch) for batch in batches]

@@ -24,6 +24,9 @@ class Engine(ABC):
     @abstractmethod
     def _infer(self, call: str, batches: Iterable[Tensors]) -> list[Tensors]: ...
 
+    def _batch_size(self, call: str) -> int:
+        return MAX_BATCH_SIZE
+
     def check_ready(self) -> None:  # noqa: B027
         """Raise `engine_unavailable` if a call would fail now."""
 
@@ -32,13 +35,13 @@ class Engine(ABC):
 
     def run(self, call: str, inputs: Tensors) -> dict[str, Array]:
         """All the outputs of one call's graphs, for any number of rows."""
-        rows = len(next(iter(inputs.values())))
+        rows, size = len(next(iter(inputs.values()))), self._batch_size(call)
         batches = (
             {
-                name: np.ascontiguousarray(values[start : start + MAX_BATCH_SIZE], np.float32)
+                name: np.ascontiguousarray(values[start : start + size], np.float32)
                 for name, values in inputs.items()
             }
-            for start in range(0, rows, MAX_BATCH_SIZE)
+            for start in range(0, rows, size)
         )
         results = self._infer(call, batches)
         return {name: np.concatenate([result[name] for result in results]) for name in results[0]}

@@ -18,6 +18,7 @@ _DIAMETER_SHARE, _CORNERS_MM = 0.25, 0.25
 # excess over its diameter, on analytic balls and on real nodules alike.
 _THIN_SLICES_MM, _SWELLING = 2.0, 0.27
 _ANGLES = np.linspace(0, np.pi, 90, endpoint=False)
+_DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,28 +32,43 @@ class Outline:
     slice_step_mm: float  # of the scan
 
     @cached_property
+    def _inside(self) -> Array:
+        return self.shares >= INSIDE
+
+    @cached_property
+    def _spans(self) -> list[tuple[int, int]]:
+        return spans(self._inside)
+
+    @cached_property
     def inside_lps_mm(self) -> Array:
         """The centres of the voxels that are inside."""
-        indexes = np.argwhere(self.shares >= INSIDE)
-        return np.asarray(self.corner_lps_mm + indexes[:, ::-1] * self.pitch_mm)
+        indexes = np.unravel_index(np.flatnonzero(self._inside), self.shares.shape)
+        return np.asarray(self.corner_lps_mm + np.array(indexes[::-1]).T * self.pitch_mm)
 
     @cached_property
     def center_lps_mm(self) -> Array:
         """The centroid."""
-        profiles = [self.shares.sum(axes, float) for axes in ((0, 1), (0, 2), (1, 2))]
-        index = [np.average(np.arange(len(profile)), weights=profile) for profile in profiles]
-        return np.asarray(self.corner_lps_mm + np.array(index) * self.pitch_mm)
+        shares = self.shares.astype(float)
+        axial = shares.sum(axis=0)
+        profiles = axial.sum(axis=0), axial.sum(axis=1), shares.sum(axis=(1, 2))
+        index = np.array([profile @ np.arange(len(profile)) for profile in profiles]) / axial.sum()
+        return np.asarray(self.corner_lps_mm + index * self.pitch_mm)
 
     @property
     def extent_mm(self) -> float:
         """The longest side of the box that holds it."""
-        return float(np.ptp(self.inside_lps_mm, axis=0).max() + self.pitch_mm)
+        return max(last + 1 - first for first, last in self._spans) * self.pitch_mm
+
+    @property
+    def size_mm(self) -> float:
+        """The diameter, or the length from head to foot if that is more."""
+        return max(self.measured.diameter_mm, self.extent_mm)
 
     @property
     def overflows(self) -> bool:
         """Whether it reaches a face of its field, and so may go on beyond it."""
-        inside = self.shares >= INSIDE
-        return bool(inside.sum() > inside[1:-1, 1:-1, 1:-1].sum())
+        ends = zip(self._spans, self.shares.shape, strict=True)
+        return any(first == 0 or last == count - 1 for (first, last), count in ends)
 
     @cached_property
     def measured(self) -> Measurements:
@@ -63,7 +79,7 @@ class Outline:
             diameter_mm=round(long_mm, 2),
             short_axis_mm=round(short_mm, 2),
             volume_mm3=round(self._volume_mm3(), 1),
-            mean_hu=round(float(self.voxels_hu[self.shares >= INSIDE].mean())),
+            mean_hu=round(float(self.voxels_hu[self._inside].mean())),
         )
 
     def _volume_mm3(self) -> float:
@@ -75,11 +91,14 @@ class Outline:
         """The longest diameter in any axial plane, and the width across it in that plane."""
         planes = self.shares[self.shares.max(axis=(1, 2)) >= _DIAMETER_SHARE]
         # One picture of all the planes, a blank row apart, is traced faster than each alone.
-        apart = np.pad(planes, [(0, 0), (1, 1), (0, 0)])
+        apart = np.zeros(np.add(planes.shape, (0, 2, 0)))
+        apart[:, 1:-1] = planes
         edge = np.vstack(_contours(apart.reshape(-1, apart.shape[2]), _DIAMETER_SHARE))
-        reaches = edge @ np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
-        plane = edge[:, 1] // apart.shape[1]
-        widths = max((np.ptp(reaches[plane == at], axis=0) for at in np.unique(plane)), key=np.max)
+        edge = edge[np.argsort(edge[:, 1])]
+        _, starts = np.unique(edge[:, 1] // apart.shape[1], return_index=True)
+        reaches = _DIRECTIONS @ edge.T
+        spreads = np.maximum.reduceat(reaches, starts, 1) - np.minimum.reduceat(reaches, starts, 1)
+        widths = spreads[:, spreads.max(axis=0).argmax()]
         long = int(widths.argmax())
         across = widths[(long + len(_ANGLES) // 2) % len(_ANGLES)]
         return float(widths[long] * self.pitch_mm + _CORNERS_MM), float(
@@ -116,6 +135,13 @@ class Outline:
             for position, plane in zip(near.positions_lps_mm, shares, strict=True)
             for contour in _contours(plane, level)
         ]
+
+
+def spans(mask: Array) -> list[tuple[int, int]]:
+    """The first and the last index at which a 3D mask is set, along each axis."""
+    flattened = mask.any(axis=0)
+    profiles = mask.any(axis=(1, 2)), flattened.any(axis=1), flattened.any(axis=0)
+    return [(int(found[0]), int(found[-1])) for found in map(np.flatnonzero, profiles)]
 
 
 def _contours(plane: Array, level: float) -> list[Array]:

@@ -1,16 +1,17 @@
 """Finds the lesion under a point, by moving the outliner's field until it is centred on it."""
 
+import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from mvcnet.geometry import Array, Grid, Point, Region, as_point, interpolate
+from mvcnet.geometry import Array, Grid, Point, Region, as_point, interpolate_cube
 from mvcnet.model.engine import Engine, Tensors
 from mvcnet.model.graphs import FIELD, LESION_SCORE, OUTLINER, SHARES
-from mvcnet.model.outline import INSIDE, Outline
+from mvcnet.model.outline import INSIDE, Outline, spans
 from mvcnet.model.outliner_spec import OutlinerSpec
 
 _MOST_PASSES = 6
@@ -18,6 +19,7 @@ _HOPELESS_SCORE = 0.01
 # Points often lie exactly between two voxels, where rounding errors would pick either.
 _OFF_LATTICE_MM = 0.0123
 _FRINGE_VOXELS = 2  # around an outline, where voxels are partly inside
+_FACE_NEIGHBOURS = np.abs(np.indices((3, 3, 3)) - 1).sum(axis=0) <= 1
 
 
 class _Place(NamedTuple):
@@ -53,15 +55,7 @@ def find_outlines(engine: Engine, regions: Sequence[Region]) -> list[Sighting]:
 
 def cut_field(region: Region, center_lps_mm: Array, pitch_mm: float, voxels: int) -> Array:
     """A cube of HU along the patient's z, y and x."""
-    offsets = _unit_offsets(voxels) * np.float32(pitch_mm)
-    values = interpolate(region.grid, region.voxels_hu, center_lps_mm, offsets)
-    return values.reshape(voxels, voxels, voxels)
-
-
-@cache
-def _unit_offsets(voxels: int) -> Array:
-    indexes = np.indices((voxels,) * 3, np.float32).reshape(3, -1)[::-1]
-    return np.asarray(indexes - np.float32((voxels - 1) / 2))
+    return interpolate_cube(region.grid, region.voxels_hu, center_lps_mm, pitch_mm, voxels)
 
 
 class _Search:
@@ -69,13 +63,14 @@ class _Search:
         self._region, self._spec = region, spec
         self._place = self._place_at(region.center_lps_mm, 0)
         self._slice_step_mm = region.at_most(spec.voxels * spec.pitches_mm[0]).grid.spacing_mm[2]
+        self._has_all = region.covers(spec.region_mm)
         self._seen: dict[_Place, Sighting] = {}
         self.result: Sighting | None = None
 
     def field_hu(self) -> Array:
         spec, center = self._spec, np.array(self._place.center_lps_mm)
         pitch_mm = spec.pitches_mm[self._place.level]
-        if not self._region.covers(spec.region_mm):
+        if not self._has_all:
             self._region.require(spec.voxels * pitch_mm, center)
         return cut_field(self._region, center, pitch_mm, spec.voxels)
 
@@ -103,9 +98,9 @@ class _Search:
         alone would be too sure.
         """
         whole = [s for s in self._seen.values() if s.outline and not s.outline.overflows] or [last]
-        scores = np.clip([sighting.lesion_score for sighting in whole], 1e-7, 1 - 1e-7)
-        odds = np.exp(np.log(scores / (1 - scores)).mean())
-        self.result = replace(last, lesion_score=float(odds / (1 + odds)))
+        scores = [min(max(sighting.lesion_score, 1e-7), 1 - 1e-7) for sighting in whole]
+        odds = statistics.geometric_mean([score / (1 - score) for score in scores])
+        self.result = replace(last, lesion_score=odds / (1 + odds))
 
     def _place_at(self, point_lps_mm: Array, level: int) -> _Place:
         # A field has an even number of voxels, so its centre lies half a voxel from theirs.
@@ -117,26 +112,46 @@ class _Search:
         """The one connected part that is nearest to the field's centre."""
         from scipy import ndimage
 
-        parts, count = ndimage.label(shares >= INSIDE)
-        if not count:
+        inside = shares >= INSIDE
+        if not inside.any():
             return None
-        marked = np.flatnonzero(parts)
-        nearest = marked[np.square(_unit_offsets(len(shares))[:, marked]).sum(axis=0).argmin()]
-        is_own = parts == parts.flat[nearest]
-        is_near = ndimage.maximum_filter(is_own, 2 * _FRINGE_VOXELS + 1)
+        # The rest is done in the box that matters, with a layer of zeros beyond the fringe.
+        box = _box_around(inside, _FRINGE_VOXELS + 1)
+        from_center = np.array([axis.start for axis in box]) - (len(shares) - 1) / 2
+        is_own = is_marked = inside[box]
+        parts, count = ndimage.label(is_marked, _FACE_NEIGHBOURS)
+        if count > 1:
+            marked = np.argwhere(is_marked)
+            nearest = marked[np.square(marked + from_center).sum(axis=1).argmin()]
+            is_own = parts == parts[tuple(nearest)]
+        own_shares = shares[box] * (is_own | (_with_fringe(is_own) & ~is_marked))
         pitch_mm = self._spec.pitches_mm[self._place.level]
-        corner = np.array(self._place.center_lps_mm) - pitch_mm * (len(shares) - 1) / 2
-        own_shares = shares * (is_own | (is_near & (parts == 0)))
-        return Outline(own_shares, field_hu, corner, pitch_mm, self._slice_step_mm)
+        corner = self._place.center_lps_mm + from_center[::-1] * pitch_mm
+        return Outline(own_shares, field_hu[box], corner, pitch_mm, self._slice_step_mm)
+
+
+def _box_around(mask: Array, margin: int) -> tuple[slice, ...]:
+    return tuple(slice(max(0, first - margin), last + 1 + margin) for first, last in spans(mask))
+
+
+def _with_fringe(mask: Array) -> Array:
+    """Grow a mask along each axis in turn. SciPy's maximum filter takes six times as long."""
+    grown = mask.copy()
+    for axis in range(3):
+        layers = grown.swapaxes(0, axis)
+        for _ in range(_FRINGE_VOXELS):
+            layers[1:] |= layers[:-1]
+            layers[:-1] |= layers[1:]
+    return grown
 
 
 def _nearest_voxel(grid: Grid, point_lps_mm: Array) -> Array:
     """The nearest voxel's centre, with wide steps divided into parts of about a millimetre."""
     index, pixel = grid.nearest_slice(point_lps_mm)
-    parts = np.maximum(1, np.floor(np.add(grid.spacing_mm[:2], 0.6)))
+    parts = np.array([max(1, math.floor(step_mm + 0.6)) for step_mm in grid.spacing_mm[:2]])
     on_slice = grid.pixel_to_lps(index, *np.round(pixel * parts) / parts)
     above_mm = (point_lps_mm - on_slice) @ grid.normal
-    lower = np.clip(index - (above_mm < 0), 0, grid.shape[0] - 2)
+    lower = min(max(index - (above_mm < 0), 0), grid.shape[0] - 2)
     gap_mm = grid.depths_mm[lower + 1] - grid.depths_mm[lower]
-    step_mm = gap_mm / max(1, np.floor(gap_mm + 0.6))
-    return np.asarray(on_slice + grid.normal * step_mm * np.round(above_mm / step_mm))
+    step_mm = gap_mm / max(1, math.floor(gap_mm + 0.6))
+    return np.asarray(on_slice + grid.normal * step_mm * round(above_mm / step_mm))

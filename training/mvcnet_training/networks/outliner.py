@@ -14,20 +14,36 @@ _FINE, _MIDDLE, _COARSE = 32, 48, 64  # channels at 16, 8 and 4 cells a side
 
 
 class Unit(nn.Module):
-    """Convolution, batch norm and ReLU, channels last. Its weight is a matrix, as Muon needs."""
+    """Convolution, batch norm and ReLU, channels last. Its weight is a matrix, as Muon needs.
+
+    The convolution is 3D, but runs as a 2D one with neighbouring planes for further channels,
+    since ONNX Runtime has its fast CPU kernels only in 2D.
+    """
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
         super().__init__()
         self.shape = (outputs, kernel, kernel, kernel, inputs)
-        self.stride, self.padding = stride, (kernel - stride) // 2
+        self.kernel, self.stride, self.padding = kernel, stride, (kernel - stride) // 2
         fan_in = inputs * kernel**3
         self.weight = nn.Parameter(torch.randn(outputs, fan_in) * fan_in**-0.5)
-        self.norm = nn.BatchNorm3d(outputs)
+        self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, maps: Tensor) -> Tensor:
-        maps, weight = (t.movedim(-1, 1) for t in (maps, self.weight.view(self.shape)))
-        convolved = functional.conv3d(maps, weight, None, self.stride, self.padding)
-        return functional.relu(self.norm(convolved).movedim(1, -1))
+        side = maps.shape[1]
+        padded = functional.pad(maps, (0,) * 6 + (self.padding,) * 2)
+        shifted = [padded[:, first : first + side : self.stride] for first in range(self.kernel)]
+        planes = torch.cat(shifted, -1).flatten(0, 1).movedim(-1, 1)
+        weight = self.weight.view(self.shape).movedim(-1, 2).flatten(1, 2)
+        convolved = functional.conv2d(planes, weight, None, self.stride, self.padding)
+        found = functional.relu(self.norm(convolved)).movedim(1, -1)
+        return found.unflatten(0, (-1, side // self.stride))
+
+
+class Pointwise(nn.Linear):
+    """A linear layer on each cell. As one matrix, ONNX adds its bias within the product."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps.flatten(0, -2)).view(-1, *maps.shape[1:-1], self.out_features)
 
 
 class Outliner(nn.Module):
@@ -50,13 +66,13 @@ class Outliner(nn.Module):
         self.presence = nn.Sequential(
             nn.Linear(_MIDDLE + 2 * _COARSE, _COARSE), nn.ReLU(), nn.Linear(_COARSE, 1)
         )
-        self.to_middle = nn.Linear(_COARSE, 8 * _MIDDLE)
+        self.to_middle = Pointwise(_COARSE, 8 * _MIDDLE)
         self.middle_up = Unit(_MIDDLE, _MIDDLE, 3)
-        self.to_fine = nn.Linear(_MIDDLE, 8 * _FINE)
+        self.to_fine = Pointwise(_MIDDLE, 8 * _FINE)
         self.fine_up = Unit(_FINE, _FINE, 1)
-        self.from_voxels = nn.Linear(inputs, _FINE)
-        self.mix = nn.Linear(_FINE, _FINE, bias=False)
-        self.shares = nn.Linear(_FINE, 8)
+        self.from_voxels = Pointwise(inputs, _FINE)
+        self.mix = Pointwise(_FINE, _FINE, bias=False)
+        self.shares = Pointwise(_FINE, 8)
         nn.init.constant_(self.shares.bias, -3)  # most of a field is outside the lesion
 
     def logits(self, field_hu: Tensor, outlined: int | None = None) -> tuple[Tensor, Tensor]:
@@ -85,7 +101,7 @@ class Outliner(nn.Module):
     def forward(self, field_hu: Tensor) -> tuple[Tensor, Tensor]:
         """The share of each voxel that is inside the lesion, and from 0 to 1 whether it is one."""
         cells, presence = self.logits(field_hu)
-        return _from_cells(cells.sigmoid())[..., 0], presence.sigmoid()
+        return _from_cells(cells.sigmoid()).squeeze(-1), presence.sigmoid()
 
 
 def to_cells(voxels: Tensor) -> Tensor:
