@@ -6,6 +6,7 @@ Every file of a series is read this far, and pydicom takes five to eight times a
 import struct
 import zlib
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from mvcnet.scan.files import ScanFile
@@ -61,6 +62,7 @@ _LONG_VRS = frozenset(b"OB OD OF OL OV OW SQ SV UC UN UR UT UV".split())
 _ITEM_END, _SEQUENCE_END = 0xFFFEE00D, 0xFFFEE0DD
 _FIRST_READ_BYTES, _MAX_VALUE_BYTES = 1 << 13, 256
 MAX_HEADER_BYTES = 1 << 25
+_MOST_KNOWN_STEPS = 1 << 12
 
 Values = dict[int, Any]
 
@@ -159,23 +161,34 @@ _IMPLICIT = {order: struct.Struct(order + "HHI").unpack_from for order in "<>"}
 _LENGTH = {order: struct.Struct(order + "I").unpack_from for order in "<>"}
 
 
+@cache
+def _known_steps(order: str, explicit: bool, before: int) -> dict[bytes, tuple[int, int]]:
+    """For the first 8 bytes of plain elements seen so far: the whole size, and the tag if wanted.
+
+    They recur in every file of a series, and are looked up in a third of the time that decoding
+    them takes.
+    """
+    return {}
+
+
 def _walk(
     data: bytes, at: int, end: int, before: int, order: str, explicit: bool
 ) -> tuple[Values, int]:
     """Read a data set. If it reaches PIXEL_DATA, it gives that element's length and stops."""
     values: Values = {}
-    unpack = _EXPLICIT[order] if explicit else _IMPLICIT[order]
-    vr = b""
+    steps = _known_steps(order, explicit, before)
+    if len(steps) > _MOST_KNOWN_STEPS:
+        steps.clear()
     while at < end:
-        if explicit:
-            group, element, vr, length = unpack(data, at)
-            if vr in _LONG_VRS:
-                at += 4
-                (length,) = _LENGTH[order](data, at + 4)
-        else:
-            group, element, length = unpack(data, at)
-        at += 8
-        tag = group << 16 | element
+        opening = data[at : at + 8]
+        step = steps.get(opening)
+        if step:
+            size, wanted_tag = step
+            if wanted_tag:
+                values[wanted_tag] = data[at + 8 : at + size]
+            at += size
+            continue
+        tag, vr, length, at = _opening(data, at, order, explicit)
         if tag >= before:
             if tag == PIXEL_DATA:
                 values[tag] = length
@@ -190,8 +203,21 @@ def _walk(
             values[tag] = data[at : at + min(length, _MAX_VALUE_BYTES)]
         elif not tag:
             raise ValueError("zeroed bytes")
+        if vr not in _LONG_VRS and length <= _MAX_VALUE_BYTES and len(steps) <= _MOST_KNOWN_STEPS:
+            steps[opening] = 8 + length, tag if tag in WANTED else 0
         at += length
     return values, at
+
+
+def _opening(data: bytes, at: int, order: str, explicit: bool) -> tuple[int, bytes, int, int]:
+    """An element's tag, VR and length, and where its value begins."""
+    if not explicit:
+        group, element, length = _IMPLICIT[order](data, at)
+        return group << 16 | element, b"", length, at + 8
+    group, element, vr, length = _EXPLICIT[order](data, at)
+    if vr in _LONG_VRS:
+        return group << 16 | element, vr, _LENGTH[order](data, at + 8)[0], at + 12
+    return group << 16 | element, vr, length, at + 8
 
 
 def _items(

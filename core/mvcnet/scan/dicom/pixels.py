@@ -55,7 +55,10 @@ def to_hounsfield(frame: Frame, stored: Array) -> Array:
     bits = 8 * stored.itemsize
     unused = max(0, bits - (frame.header.unsigned(tags.BITS_STORED) or bits))
     # The two shifts drop overlay bits and extend the sign.
-    values: Array = ((stored << unused) >> unused) * slope + intercept
+    values: Array = ((stored << unused) >> unused if unused else stored).astype(np.float64)
+    if slope != 1:
+        values *= slope
+    values += intercept
     if tags.PIXEL_PADDING_VALUE in frame.header.values:
         # The bits are compared, since writers often give -2000 as the unsigned 63536.
         padding = np.array(frame.header.unsigned(tags.PIXEL_PADDING_VALUE)).astype(stored.dtype)
