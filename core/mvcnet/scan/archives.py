@@ -3,7 +3,6 @@
 import struct
 import tarfile
 import tempfile
-import threading
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,8 +13,18 @@ from typing import IO, Any
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.scan.files import UNPACKING_ERRORS, ScanFile, base_name
 from mvcnet.scan.policy import Policy
-from mvcnet.scan.streams import CHUNK_BYTES, GZIP_MAGIC, MOST_INFLATION, inflated, skip_to, window
+from mvcnet.scan.streams import (
+    CHUNK_BYTES,
+    GZIP_MAGIC,
+    MOST_INFLATION,
+    ReadAt,
+    inflated,
+    shared_reader,
+    skip_to,
+    window,
+)
 from mvcnet.scan.volume import VOLUME_SUFFIXES
+from mvcnet.scan.zip_members import open_member
 
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _UNREAD_ARCHIVES = {
@@ -48,7 +57,6 @@ class _Unpacker:
     def __init__(self, policy: Policy, cleanup: ExitStack) -> None:
         self.found: list[ScanFile] = []
         self._policy, self._limits, self._cleanup = policy, policy.limits, cleanup
-        self._lock = threading.Lock()
         self._found_bytes = self._copied_bytes = self._entries = 0
         self._bytes_at_depth: Counter[int] = Counter()
 
@@ -85,6 +93,10 @@ class _Unpacker:
         self._cleanup.callback(_close, copies)
         return copies
 
+    @cached_property
+    def _copies_reader(self) -> ReadAt:
+        return shared_reader(self._copies)
+
     def _copy(self, file: ScanFile, is_gzipped: bool) -> ScanFile:
         start, copies = self._copied_bytes, self._copies
         with file.open() as stored:
@@ -94,7 +106,7 @@ class _Unpacker:
                 copies.seek(self._copied_bytes)  # the file may itself be read from the copies
                 self._copied_bytes += copies.write(chunk)
         size = self._copied_bytes - start
-        return ScanFile(file.name, size, partial(window, copies, self._lock, start, size))
+        return ScanFile(file.name, size, partial(window, self._copies_reader, start, size))
 
     def _count_entries(self, count: int) -> None:
         self._entries += count
@@ -114,7 +126,7 @@ class _Unpacker:
             raise refusal(
                 Code.UNSUPPORTED_ENCODING, f"{file.name!r} has a password. Zip it without one."
             )
-        # zipfile cannot bound the memory that the other methods take.
+        # The memory that the other methods take cannot be bounded.
         if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
             raise refusal(
                 Code.UNSUPPORTED_ENCODING,
@@ -123,14 +135,15 @@ class _Unpacker:
             )
         if any(member.file_size > MOST_INFLATION * file.size for member in members):
             raise file.damaged("its directory gives a size that it cannot hold")
+        reader = shared_reader(stream)
         # Folders are often named after the patient, and a file's name can appear in an error.
         return [
-            ScanFile(base_name(m.filename), m.file_size, partial(_open_member, archive, m))
+            ScanFile(base_name(m.filename), m.file_size, partial(open_member, reader, m))
             for m in members
         ]
 
     def _tar_members(self, file: ScanFile, stream: IO[bytes]) -> list[ScanFile]:
-        members, lock, end = [], threading.Lock(), 0
+        members, reader, end = [], shared_reader(stream), 0
         headers: Any = _TarHeaders(stream)
         try:
             with tarfile.open(fileobj=headers, mode="r:") as archive:
@@ -141,7 +154,7 @@ class _Unpacker:
                     blocks = -(-entry.size // _TAR_BLOCK_BYTES) if entry.isreg() else 0
                     end = entry.offset_data + blocks * _TAR_BLOCK_BYTES
                     if blocks and not _is_clutter(entry.name):
-                        opener = partial(window, stream, lock, entry.offset_data, entry.size)
+                        opener = partial(window, reader, entry.offset_data, entry.size)
                         members.append(ScanFile(base_name(entry.name), entry.size, opener))
             # tarfile takes a corrupt or missing header for the end, which is a block of zeros.
             stream.seek(end)
@@ -244,13 +257,6 @@ def _zip_directory_size(stream: IO[bytes], size: int) -> tuple[int, int]:
             return wide_entries, wide_bytes
         raise zipfile.BadZipFile("its Zip64 record is not before its locator")
     return entries, directory_bytes
-
-
-def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
-    try:
-        return archive.open(member)
-    except (ValueError, OSError, OverflowError) as error:
-        raise zipfile.BadZipFile("its entry in the zip is corrupt") from error
 
 
 def _close(copies: IO[bytes]) -> None:

@@ -2,7 +2,7 @@
 
 import io
 import threading
-import zipfile
+from collections.abc import Callable
 from typing import IO, Any, cast
 
 from isal import isal_zlib  # it inflates in half of zlib's time
@@ -16,35 +16,50 @@ _FIRST_READ_BYTES = 1 << 13
 _SPARE_MEMBERS, _LEAST_MEMBER_BYTES = 16, 1024
 
 
-def skip_to(stream: IO[bytes], offset: int) -> None:
-    """Move forward to an offset, or to the end if that comes first.
+# Fills the start of a buffer from an offset, and says with how many bytes.
+ReadAt = Callable[[memoryview, int], int]
 
-    From Python 3.12, seeking in a zip's member turns off its CRC check.
-    """
-    if stream.seekable() and not isinstance(stream, zipfile.ZipExtFile):
+
+def skip_to(stream: IO[bytes], offset: int) -> None:
+    """Move forward to an offset, or to the end if that comes first."""
+    if stream.seekable():
         stream.seek(offset)
     while stream.tell() < offset and stream.read(min(offset - stream.tell(), CHUNK_BYTES)):
         pass
 
 
-def inflated(source: IO[bytes], most_bytes: float) -> IO[bytes]:
-    """Read gzip or zlib data from where `source` stands, as far as `most_bytes` of its contents."""
-    return io.BufferedReader(_Inflater(source, most_bytes))
+def inflated(source: IO[bytes], most_bytes: float, is_raw: bool = False) -> IO[bytes]:
+    """Read gzip, zlib or raw deflate data from where `source` stands, up to `most_bytes` of it."""
+    return io.BufferedReader(_Inflater(source, most_bytes, is_raw))
 
 
-def window(source: IO[bytes], lock: threading.Lock, start: int, size: int) -> IO[bytes]:
-    """Read a part of `source` as a file. Windows that share a source must share the lock."""
-    return io.BufferedReader(_Window(source, lock, start, size))
+def window(read_at: ReadAt, start: int, size: int) -> IO[bytes]:
+    """Read a part of some bytes as a file, which keeps its own position."""
+    return io.BufferedReader(_Window(read_at, start, size))
+
+
+def shared_reader(source: IO[bytes]) -> ReadAt:
+    """Let any number of windows and threads read one stream."""
+    lock, readable = threading.Lock(), cast(io.BufferedIOBase, source)
+
+    def read_at(buffer: memoryview, at: int) -> int:
+        with lock:
+            readable.seek(at)
+            return readable.readinto(buffer)
+
+    return read_at
 
 
 class _Inflater(io.RawIOBase):
     name = "gzip"  # pydicom asks for it
 
-    def __init__(self, source: IO[bytes], most_bytes: float) -> None:
+    def __init__(self, source: IO[bytes], most_bytes: float, is_raw: bool) -> None:
         self._source, self._most_bytes, self._at = source, most_bytes, 0
         self._members = 1
         self._pending = source.read(_FIRST_READ_BYTES)
         self._window_bits = 31 if self._pending.startswith(GZIP_MAGIC) else 15
+        if is_raw:
+            self._window_bits = -15
         self._decoder = isal_zlib.decompressobj(self._window_bits)
 
     def readable(self) -> bool:
@@ -90,8 +105,8 @@ class _Inflater(io.RawIOBase):
 class _Window(io.RawIOBase):
     name = "member"  # pydicom asks for it
 
-    def __init__(self, source: IO[bytes], lock: threading.Lock, start: int, size: int) -> None:
-        self._source, self._lock, self._start, self._size, self._at = source, lock, start, size, 0
+    def __init__(self, read_at: ReadAt, start: int, size: int) -> None:
+        self._read_at, self._start, self._size, self._at = read_at, start, size, 0
 
     def readable(self) -> bool:
         return True
@@ -109,9 +124,6 @@ class _Window(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._at >= self._size:
             return 0
-        with self._lock:
-            self._source.seek(self._start + self._at)
-            data = self._source.read(min(len(buffer), self._size - self._at))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+        count = self._read_at(memoryview(buffer)[: self._size - self._at], self._start + self._at)
+        self._at += count
+        return count

@@ -1,4 +1,4 @@
-"""Receives a multipart body as it streams in, with its files in a spool and not in memory."""
+"""Receives a multipart body as it streams in, with its files in a spool."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from mvcnet.scan.dicom.elements import Elements
 from mvcnet.scan.files import base_name
 from mvcnet_server.telemetry import timed
 from mvcnet_server.uploads.sieve import HEAD_BYTES, Sieve, without_pixels
-from mvcnet_server.uploads.spool import Extent
+from mvcnet_server.uploads.spool import Extent, Spool
 
 FILE_FIELDS = ("files", "regions", "annotations")
 _MAX_TEXT_BYTES, _MAX_TEXT_FIELDS = 1 << 20, 100
@@ -32,7 +32,7 @@ class Upload:
 
 async def receive(
     request: Request,
-    spool: IO[bytes],
+    spool: IO[bytes] | Spool,
     limits: Limits,
     sieve_for: Callable[[Fields], Sieve | None] = lambda _: None,
 ) -> Upload:
@@ -59,7 +59,7 @@ async def receive(
 
 class _Receiver:
     def __init__(
-        self, spool: IO[bytes], limits: Limits, sieve_for: Callable[[Fields], Sieve | None]
+        self, spool: IO[bytes] | Spool, limits: Limits, sieve_for: Callable[[Fields], Sieve | None]
     ) -> None:
         self.upload = Upload()
         self._spool, self._limits, self._sieve_for = spool, limits, sieve_for

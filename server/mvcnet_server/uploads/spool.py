@@ -1,12 +1,20 @@
-"""All the files of one upload, end to end in one file."""
+"""All the files of one upload, end to end: in memory while there is room, and then in one file."""
 
-import io
 import os
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, Any
+from typing import IO
+
+import numpy as np
 
 from mvcnet.scan import ScanFile
+from mvcnet.scan.streams import window
+
+_BLOCK_BYTES = 32 << 20
+# What a worker's uploads may hold in memory together. It is filled five times as fast as a file.
+_free_blocks = threading.BoundedSemaphore(5)
 
 
 @dataclass(frozen=True)
@@ -17,41 +25,68 @@ class Extent:
     start: int
     size: int
 
-    def in_spool(self, spool: IO[bytes]) -> ScanFile:
-        """The file, read from its place in the spool."""
-        return ScanFile(self.name, self.size, partial(_open, spool, self))
+    def in_spool(self, spool: "IO[bytes] | Spool") -> ScanFile:
+        """The file, read from its place in the spool. Threads can read one spool at once."""
+        read_at = spool.read_at if isinstance(spool, Spool) else partial(_read_file_at, spool)
+        return ScanFile(self.name, self.size, partial(window, read_at, self.start, self.size))
 
 
-def _open(spool: IO[bytes], extent: Extent) -> IO[bytes]:
-    return io.BufferedReader(_Window(spool, extent))
+class Spool:
+    """The bytes of an upload that need not outlast its request."""
 
+    def __init__(self, create_file: Callable[[], IO[bytes]]) -> None:
+        self._create_file = create_file
+        self._blocks: list[memoryview] = []
+        self._in_memory = 0
+        self._file: IO[bytes] | None = None
 
-class _Window(io.RawIOBase):
-    """It keeps its own position, so threads can read one spool at once."""
+    def write(self, data: bytes | bytearray) -> int:
+        """Add bytes at the end."""
+        rest = memoryview(data)
+        while rest and self._has_room():
+            room = self._blocks[-1][self._in_memory % _BLOCK_BYTES :][: len(rest)]
+            room[:], rest = rest[: len(room)], rest[len(room) :]
+            self._in_memory += len(room)
+        if rest:
+            self._file = self._file or self._create_file()
+            self._file.write(rest)
+        return len(data)
 
-    def __init__(self, spool: IO[bytes], extent: Extent) -> None:
-        self._spool, self._extent, self._at = spool, extent, 0
-        self.name = extent.name  # pydicom asks for it
-
-    def readable(self) -> bool:
+    def _has_room(self) -> bool:
+        if self._in_memory < len(self._blocks) * _BLOCK_BYTES:
+            return True
+        if self._file or not _free_blocks.acquire(blocking=False):
+            return False
+        try:
+            # NumPy asks for huge pages, without which the faults cost more than the copying.
+            self._blocks.append(np.empty(_BLOCK_BYTES, np.uint8).data)
+        except MemoryError:
+            _free_blocks.release()
+            return False
         return True
 
-    def seekable(self) -> bool:
-        return True
+    def flush(self) -> None:
+        """Make all that was written readable."""
+        if self._file:
+            self._file.flush()
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: self._extent.size}
-        target = starts[whence] + offset
-        if target < 0:
-            raise OSError("seek before the start of the file")
-        self._at = target
-        return target
+    def read_at(self, buffer: memoryview, at: int) -> int:
+        """Fill the start of a buffer from an offset, and say with how many bytes."""
+        if at >= self._in_memory:
+            return _read_file_at(self._file, buffer, at - self._in_memory) if self._file else 0
+        number, start = divmod(at, _BLOCK_BYTES)
+        found = self._blocks[number][start:][: min(len(buffer), self._in_memory - at)]
+        buffer[: len(found)] = found
+        return len(found)
 
-    def readinto(self, buffer: Any) -> int:
-        left = self._extent.size - self._at
-        if left <= 0:
-            return 0
-        view = memoryview(buffer)[:left]
-        count = os.preadv(self._spool.fileno(), [view], self._extent.start + self._at)
-        self._at += count
-        return count
+    def close(self) -> None:
+        """Give back its memory and its file."""
+        if self._blocks:
+            _free_blocks.release(len(self._blocks))
+        self._blocks = []
+        if self._file:
+            self._file.close()
+
+
+def _read_file_at(file: IO[bytes], buffer: memoryview, at: int) -> int:
+    return os.preadv(file.fileno(), [buffer], at)

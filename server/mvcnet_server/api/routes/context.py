@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Any
 
 from fastapi import Request, Response
@@ -14,6 +14,7 @@ from mvcnet_server.api.forms import parse_form, parse_lesions
 from mvcnet_server.api.multipart_body import Fields, receive
 from mvcnet_server.service import Service
 from mvcnet_server.uploads.sieve import Sieve
+from mvcnet_server.uploads.spool import Spool
 from mvcnet_server.uploads.submission import Extras, Submission
 
 
@@ -43,7 +44,7 @@ async def lesion_form(
         return Sieve(lesions, side_mm) if lesions else None
 
     # A file without a name leaves nothing behind, however the process ends.
-    with tempfile.TemporaryFile(dir=policy.scratch_dir) as spool:
+    with closing(Spool(lambda: tempfile.TemporaryFile(dir=policy.scratch_dir))) as spool:
         yield parse_form(
             await receive(request, spool, policy.limits, sieve_for), extras, policy.limits
         )
