@@ -1,20 +1,14 @@
-"""The servers that a user would write without mvcnet, and the floor that no server can beat."""
+"""Crop-first, the usual way: SimpleITK resamples the lesion's cube, and the paper's network runs."""
 
-import json
-import shutil
-import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 import torch
-from fastapi import FastAPI, Request
 from torch import nn
 from torch.nn import functional
 
-from benchmarks import lean
 from tests.support.phantoms import DIRECTIONS
 
 _CUBE_MM = 64
@@ -59,53 +53,16 @@ def read(folder: Path) -> sitk.Image:
     return sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
 
 
-def diagnose(
-    image: sitk.Image, centers: list[list[float]], resample_all: bool = False
-) -> list[list[float]]:
-    def resampled(
-        size: Any, origin: Any, direction: Any = (1, 0, 0, 0, 1, 0, 0, 0, 1)
-    ) -> sitk.Image:
-        return sitk.Resample(
-            image, size, sitk.Transform(), sitk.sitkLinear, origin, (1, 1, 1), direction, -1000
-        )
-
-    if resample_all:
-        size = np.multiply(image.GetSize(), image.GetSpacing()).astype(int).tolist()
-        image = resampled(size, image.GetOrigin(), image.GetDirection())
+def diagnose(image: sitk.Image, centers: list[list[float]]) -> list[list[float]]:
     results = []
     for center in centers:
-        cube = sitk.GetArrayFromImage(
-            resampled([_CUBE_MM] * 3, np.subtract(center, (_CUBE_MM - 1) / 2))
+        corner = np.subtract(center, (_CUBE_MM - 1) / 2)
+        frame = corner, (1, 1, 1), np.eye(3).ravel()
+        resampled = sitk.Resample(
+            image, [_CUBE_MM] * 3, sitk.Transform(), sitk.sitkLinear, *frame, -1000
         )
+        cube = sitk.GetArrayFromImage(resampled)
         windowed = (torch.from_numpy(cube).float().clamp(-1000, 400) + 1000) / 1400
         views = functional.grid_sample(windowed[None, None], _PLANES[None], align_corners=True)[0]
         results += NETWORK(views).tolist()
     return results
-
-
-app = FastAPI()
-
-
-@app.post("/floor")
-async def floor(request: Request) -> None:
-    async for _ in request.stream():
-        pass
-
-
-@app.post("/lean")
-async def lean_upload(request: Request) -> float:
-    async with request.form(max_files=10_000) as form:
-        (lesion,) = json.loads(form["lesions"])
-        files = [upload.file for upload in form.getlist("files")]
-        return float(lean.cut_views(files, lesion["center_lps_mm"]).mean())
-
-
-@app.post("/{method}")
-async def upload(method: str, request: Request) -> list[list[float]]:
-    async with request.form(max_files=10_000) as form:
-        with tempfile.TemporaryDirectory() as folder:
-            for file in form.getlist("files"):
-                with Path(folder, file.filename).open("wb") as copy:
-                    shutil.copyfileobj(file.file, copy, 1 << 20)
-            centers = [lesion["center_lps_mm"] for lesion in json.loads(form["lesions"])]
-            return diagnose(read(Path(folder)), centers, resample_all=method == "conventional")

@@ -23,17 +23,24 @@ from tests.support.services import Server
 
 
 @cache
-def scan_and_lesion(folder: Path) -> tuple[Path, Lesion]:
+def scan_and_lesions(folder: Path) -> tuple[Path, list[Lesion]]:
+    """A series with a large lesion, which takes the model longest, and one of a usual size."""
     if data := os.environ.get("MVCNET_TEST_DATA"):
-        return Path(data, "lidc-0003", "ct"), SOLID
+        usual = Lesion(center_lps_mm=(23.72, -47.65, -172.51), diameter_mm=13.3)
+        return Path(data, "lidc-0003", "ct"), [SOLID, usual]
     print("MVCNET_TEST_DATA is not set, so the scan is the smaller, synthetic one.")
-    return save(synthetic.chest_series(), folder / "synthetic"), synthetic.NODULES[0]
+    return save(synthetic.chest_series(), folder / "synthetic"), list(synthetic.NODULES[:2])
+
+
+def scan_and_lesion(folder: Path) -> tuple[Path, Lesion]:
+    scan, lesions = scan_and_lesions(folder)
+    return scan, lesions[0]
 
 
 @contextmanager
 def baseline_server(folder: Path) -> Iterator[str]:
     url = f"http://127.0.0.1:{(port := free_port())}"
-    command = [sys.executable, "-m", "uvicorn", "benchmarks.baselines:app", "--port", str(port)]
+    command = [sys.executable, "-m", "uvicorn", "benchmarks.lean_server:app", "--port", str(port)]
     with Server(command, lambda: httpx.get(f"{url}/docs").is_success, folder / "baselines.log"):
         yield url
 

@@ -207,10 +207,8 @@ def test_a_frame_that_claims_to_be_enormous_and_a_killed_decoder(gateway, client
 
 
 def test_sigterm_finishes_the_requests_in_flight(tmp_path):
-    with running_gateway(tmp_path) as gateway, begin_upload(gateway) as connection:
-        wait_until(
-            lambda: len(open_paths(gateway)) == 2
-        )  # the folder's lock, and this upload's spool
+    with running_gateway(tmp_path, max_requests=1) as gateway, begin_upload(gateway) as connection:
+        wait_until(lambda: httpx.get(f"{gateway.url}/v1/model").status_code == 503)  # it is in
         gateway.process.terminate()
         wait_until(lambda: "Shutting down" in gateway.log.read_text())
         connection.sendall(BODY[1000:])
