@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from mvcnet.errors import Code, MvcnetError
 from mvcnet.geometry import Region
 from mvcnet.model import ServedModel
 from mvcnet.pipeline import Findings
@@ -30,19 +29,17 @@ class RemoteExaminer:
 
     def examine(self, regions: Sequence[Region], options: Options) -> Findings:
         """Have the gateway run its model on each Region."""
-        try:
-            reply = self.post_regions(regions, options)
-        except MvcnetError as error:
-            if error.code == Code.REGION_TOO_SMALL:
-                self._known = None
-            raise
+        reply = self.post_regions(regions, options, keep_going=True)
         if reply.model.fingerprint != self.manifest.fingerprint:
             self._known = None
         return Findings(reply.model, reply.lesions)
 
-    def post_regions(self, regions: Sequence[Region], options: Options) -> Diagnosis:
+    def post_regions(
+        self, regions: Sequence[Region], options: Options, keep_going: bool = False
+    ) -> Diagnosis:
         """Post Regions for diagnosis. A report needs the patient, so none is asked for."""
         fields = options.model_dump(exclude_defaults=True)
         fields["include"] = [extra for extra in options.include if extra != "report"] or None
+        fields["keep_going"] = keep_going or None
         form = Form(fields, regions=region_files(regions))
         return self._session.ask(Diagnosis, "POST", "/v1/diagnose", form=form)

@@ -7,6 +7,7 @@ from typing import Protocol
 from mvcnet.errors import Code, LimitError, MvcnetError, refusal
 from mvcnet.geometry import Region
 from mvcnet.model import Manifest
+from mvcnet.model.assessment import needs_more
 from mvcnet.scan import Scan
 from mvcnet.scan.base import CutLesion, CutsByIndex
 from mvcnet.schema import Finding, Lesion, ModelIdentity, Options
@@ -37,7 +38,10 @@ class Examiner(Protocol):
         """The model, as it was when it last answered."""
 
     def examine(self, regions: Sequence[Region], options: Options) -> Findings:
-        """Run the model on each Region, and search for similar lesions."""
+        """Run the model on each Region, and search for similar lesions.
+
+        Where a Region is too small, the finding abstains with `region_too_small`.
+        """
 
 
 def examine_each(
@@ -84,19 +88,24 @@ def check_same_model(model: ModelIdentity, fingerprint: str) -> None:
 def _answers(
     ask: Callable[[Mapping[int, CutLesion]], Findings], cuts: CutsByIndex
 ) -> Iterator[tuple[int, Examined | MvcnetError]]:
-    """Ask about all at once; or one by one, if a cube is too small or they pass a limit."""
+    """Ask about all at once; or one by one, if they pass a limit."""
     yield from ((index, cut) for index, cut in cuts.items() if isinstance(cut, MvcnetError))
     sound = {index: cut for index, cut in cuts.items() if isinstance(cut, CutLesion)}
     if not sound:
         return
     try:
         findings = ask(sound)
-    except MvcnetError as error:
-        if error.code != Code.REGION_TOO_SMALL and not isinstance(error, LimitError):
-            raise
+    except LimitError as error:
         plain = refusal(error.code, error.detail)  # a traceback would keep the voxels alive
         for index, cut in sound.items():
             yield from _answers(ask, {index: cut}) if len(sound) > 1 else [(index, plain)]
         return
     for (index, cut), finding in zip(sound.items(), findings.lesions, strict=True):
-        yield index, Examined(cut, finding, findings.model)
+        yield index, too_small(finding) or Examined(cut, finding, findings.model)
+
+
+def too_small(finding: Finding) -> MvcnetError | None:
+    """The refusal for a finding whose Region was too small, if it was."""
+    if finding.abstained and needs_more(finding.abstained):
+        return refusal(Code.REGION_TOO_SMALL, finding.abstained.message)
+    return None

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.examining import Examiner as Examiner
 from mvcnet.examining import Findings as Findings
-from mvcnet.examining import check_same_model, examine_each
+from mvcnet.examining import check_same_model, examine_each, too_small
 from mvcnet.geometry import CubeSide, Region, as_point
 from mvcnet.marks import MarkedLesions, Marks, row_lesion
 from mvcnet.scan import Policy, Scan, ScanSource, open_scan
@@ -136,8 +136,13 @@ def _examine_all(
     return replace(cut, regions=regions), Findings(models[0], in_order)
 
 
-def diagnose_regions(examiner: Examiner, regions: Sequence[Region], options: Options) -> Diagnosis:
-    """Diagnose Regions that come without their scan. They are numbered from 1."""
+def diagnose_regions(
+    examiner: Examiner, regions: Sequence[Region], options: Options, keep_going: bool = False
+) -> Diagnosis:
+    """Diagnose Regions that come without their scan. They are numbered from 1.
+
+    One that is too small refuses all, or with `keep_going` gets an abstention.
+    """
     if "report" in options.include:
         raise refusal(
             Code.REPORT_NEEDS_DICOM, "A region has no patient. The SDK writes its report locally."
@@ -148,7 +153,11 @@ def diagnose_regions(examiner: Examiner, regions: Sequence[Region], options: Opt
         Placement(id=str(n), center_lps_mm=as_point(r.center_lps_mm), diameter_mm=r.diameter_mm)
         for n, r in enumerate(regions, 1)
     ]
-    return _complete(Cut(scan, placements, regions), examiner.examine(regions, options))
+    findings = examiner.examine(regions, options)
+    for error in map(too_small, findings.lesions):
+        if error and not keep_going:
+            raise error
+    return _complete(Cut(scan, placements, regions), findings)
 
 
 def _complete(cut: Cut, findings: Findings) -> Diagnosis:

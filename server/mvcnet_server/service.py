@@ -56,7 +56,9 @@ class Service:
         """Diagnose the lesions of an upload or a held scan, or Regions."""
         if form.regions:
             regions = self.decoded_regions(form.regions)
-            return pipeline.diagnose_regions(self.diagnoser, regions, form.extras)
+            return pipeline.diagnose_regions(
+                self.diagnoser, regions, form.extras, form.choice.keep_going
+            )
         source, targets = self._scan_and_targets(form)
         outcome = pipeline.diagnose(
             self.diagnoser, source, targets, form.extras, form.choice.series_uid, self.policy, timed

@@ -12,7 +12,7 @@ from mvcnet.model import EmbeddedEngine, Outline, assess, read_manifest, shipped
 from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Lesion
 from tests.support import phantoms
-from tests.support.checks import NODULES, refused
+from tests.support.checks import NODULES
 
 
 @pytest.fixture(scope="module")
@@ -190,8 +190,9 @@ def test_a_smaller_region_gives_the_same_numbers_or_asks_for_more(engine, nodule
     whole, enough = (one(engine, nodules[3].crop(side)) for side in (96, 44))
     assert whole.measured == enough.measured
     np.testing.assert_allclose(whole.outputs["embeddings"], enough.outputs["embeddings"], atol=1e-4)
-    with refused("region_too_small"):
-        one(engine, nodules[2].crop(44))
+    lacking, other = assess(engine, [nodules[2].crop(44), nodules[3].crop(44)])
+    assert (lacking.abstention.code, lacking.measured) == ("region_too_small", None)
+    assert other.measured == whole.measured
 
 
 def test_an_outline_measures_an_ellipsoid_and_draws_its_cavity():

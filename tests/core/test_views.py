@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from mvcnet.geometry import PLANES, Region, ViewSpec, cut_views
+from mvcnet.geometry import PLANES, Grid, Region, ViewSpec, cut_views, interpolate, interpolate_cube
 from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Lesion
 from mvcnet.tables import write_cube
@@ -148,3 +148,25 @@ SMALL_REGION = region_of(series(), 6).to_bytes()
 def test_a_written_cube_gives_the_same_views(tmp_path, tilt):
     cells = write_cube(region_of(series(tilt=tilt), 30), tmp_path, "cube")
     np.testing.assert_allclose(views_of(tmp_path / cells["scan"]), EXPECTED, atol=0.6)
+
+
+@given(
+    st.tuples(*[st.sampled_from([-1, 1])] * 3),
+    spacings,
+    st.tuples(*[st.floats(-12, 12)] * 3),
+)
+def test_a_cube_along_the_scans_axes_is_what_each_of_its_points_gives(signs, step_mm, center):
+    """Slice steps are uneven, any axis may run backwards, and the cube passes the scan's ends."""
+    random = np.random.default_rng(0)
+    voxels_hu = random.uniform(-1000, 400, (9, 20, 24)).astype(np.float32)
+    depths = signs[2] * (np.cumsum(random.uniform(1, 4, 9)) - 12)
+    positions = [(-10.03 * signs[0], -9.07 * signs[1], depth) for depth in depths]
+    steps = np.diag([signs[0] * step_mm, signs[1] * 0.9, 0])[:2]
+    grid, center = Grid(np.array(positions), steps, np.zeros(9), 20, 24), np.array(center)
+    offsets = 1.5 * (np.indices((16,) * 3, np.float32).reshape(3, -1)[::-1] - 7.5)
+    expected = interpolate(grid, voxels_hu, center, offsets).reshape(16, 16, 16)
+    differs = np.abs(interpolate_cube(grid, voxels_hu, center, 1.5, 16) - expected) > 0.05
+    # A plane of points may lie on the scan's very face, where rounding decides.
+    on_a_face = (expected == -1024) != (interpolate_cube(grid, voxels_hu, center, 1.5, 16) == -1024)
+    assert on_a_face.mean() <= 1 / 16
+    assert not (differs & ~on_a_face).any()

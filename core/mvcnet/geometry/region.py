@@ -54,24 +54,18 @@ class Region:
         """The diameter, for work that cannot do without one."""
         return needed_diameter(self.diameter_mm)
 
-    def covers(self, side_mm: float) -> bool:
-        """Whether it holds all that the scan had of a cube around the centre."""
-        _, beyond = self.grid.cube_box(self.center_lps_mm, side_mm)
+    def covers(self, side_mm: float, center_lps_mm: LpsArray | None = None) -> bool:
+        """Whether it holds all that the scan had of a cube, by default around its centre."""
+        center = self.center_lps_mm if center_lps_mm is None else center_lps_mm
+        _, beyond = self.grid.cube_box(center, side_mm)
         return not (beyond & ~self.scan_ends).any()
-
-    def require(self, side_mm: float, center_lps_mm: LpsArray | None = None) -> None:
-        """Refuse if it lacks voxels that the scan had of a cube, by default around its centre."""
-        moved = self if center_lps_mm is None else replace(self, center_lps_mm=center_lps_mm)
-        if not moved.covers(side_mm):
-            raise refusal(
-                Code.REGION_TOO_SMALL,
-                f"The model needs a cube of {side_mm:g} mm around the lesion, and the region "
-                "holds less. Cut it again for the model that GET /v1/model describes.",
-            )
 
     def crop(self, side_mm: float) -> Self:
         """The region that the scan itself would give for a cube of this side."""
-        self.require(side_mm)
+        if not self.covers(side_mm):
+            raise refusal(
+                Code.REGION_TOO_SMALL, f"The region holds less than a cube of {side_mm:g} mm."
+            )
         return self.at_most(side_mm)
 
     def at_most(self, side_mm: float) -> Self:

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from mvcnet.errors import Code
 from mvcnet.geometry import Array, Region, cut_views
 from mvcnet.model.applicability import size_mismatch
 from mvcnet.model.engine import MAX_BATCH_SIZE, Engine, Tensors
@@ -61,7 +62,7 @@ def assess_each(engine: Engine, regions: Iterable[Region]) -> Iterator[Assessmen
 
 
 def assess(engine: Engine, regions: Sequence[Region]) -> list[Assessment]:
-    """Run a model on Regions. It raises `region_too_small` if one lacks voxels that it needs."""
+    """Run a model on Regions. It abstains with `region_too_small` where one lacks voxels."""
     manifest, subjects = engine.manifest, find_subjects(engine, regions)
     shown = [subject.region for subject in subjects]
     views_hu = np.stack([cut_views(region, manifest.views) for region in shown])
@@ -82,19 +83,38 @@ def assess(engine: Engine, regions: Sequence[Region]) -> list[Assessment]:
 
 def find_subjects(engine: Engine, regions: Sequence[Region]) -> list[Subject]:
     """Outline the lesion under each point, or take the caller's word if the model cannot."""
-    manifest, rules = engine.manifest, engine.manifest.applicability
+    manifest = engine.manifest
     if manifest.outliner is None:
-        regions = [r.crop(manifest.views.cube_side_mm(r.known_diameter_mm)) for r in regions]
-        return [
-            Subject(region, None, rules.of_diameter(region.diameter_mm) or rules.of_spacing(region))
-            for region in regions
-        ]
+        return [_as_given(manifest, region) for region in regions]
     regions = [region.at_most(manifest.outliner.region_mm) for region in regions]
     pairs = zip(regions, find_outlines(engine, regions), strict=True)
     return [_outlined(manifest, region, sighting) for region, sighting in pairs]
 
 
-def _outlined(manifest: Manifest, region: Region, sighting: Sighting) -> Subject:
+def _as_given(manifest: Manifest, region: Region) -> Subject:
+    rules, side_mm = manifest.applicability, manifest.views.cube_side_mm(region.known_diameter_mm)
+    if not region.covers(side_mm):
+        return _too_small(manifest, region)
+    shown = region.at_most(side_mm)
+    return Subject(shown, None, rules.of_diameter(shown.diameter_mm) or rules.of_spacing(shown))
+
+
+def _too_small(manifest: Manifest, region: Region) -> Subject:
+    abstention = Abstention(
+        code=Code.REGION_TOO_SMALL.value,
+        message="The model needs more around this lesion than the region holds. Cut a cube of "
+        f"{manifest.widest_side_mm(region.diameter_mm):g} mm.",
+    )
+    return Subject(_with_a_diameter(region), None, abstention)
+
+
+def _with_a_diameter(region: Region) -> Region:
+    return replace(region, diameter_mm=region.diameter_mm or _PLACEHOLDER_DIAMETER_MM)
+
+
+def _outlined(manifest: Manifest, region: Region, sighting: Sighting | None) -> Subject:
+    if sighting is None:
+        return _too_small(manifest, region)
     rules, outline, given_mm = manifest.applicability, sighting.outline, region.diameter_mm
     unmeasurable = (
         rules.of_spacing(region)
@@ -103,7 +123,7 @@ def _outlined(manifest: Manifest, region: Region, sighting: Sighting) -> Subject
         or rules.of_outline(region, outline)
     )
     if unmeasurable or outline is None:
-        shown = replace(region, diameter_mm=given_mm or _PLACEHOLDER_DIAMETER_MM)
+        shown = _with_a_diameter(region)
         subject = Subject(shown, None, rules.of_diameter(given_mm) or unmeasurable)
     else:
         measured_mm = outline.measured.diameter_mm
@@ -115,6 +135,12 @@ def _outlined(manifest: Manifest, region: Region, sighting: Sighting) -> Subject
         )
         shown = replace(region, center_lps_mm=outline.center_lps_mm, diameter_mm=measured_mm)
         subject = Subject(shown, outline, abstention)
-    if not region.covers(manifest.widest_side_mm(given_mm)):
-        shown.require(manifest.views.cube_side_mm(shown.diameter_mm))
-    return subject
+    has_views = shown.covers(manifest.views.cube_side_mm(shown.diameter_mm))
+    if has_views or region.covers(manifest.widest_side_mm(given_mm)):
+        return subject
+    return _too_small(manifest, region)
+
+
+def needs_more(abstention: Abstention | None) -> bool:
+    """Whether the model abstained only because its Region was cut too small."""
+    return abstention is not None and abstention.code == Code.REGION_TOO_SMALL.value

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,15 +38,17 @@ class EmbeddedEngine(Engine):
             for graph in graphs
         }
         is_large = manifest.views.pixels >= _THREADED_FROM_PIXELS
-        self._map: Callable[..., Iterable[Any]] = (
-            ThreadPoolExecutor(os.cpu_count()).map if is_large else map
-        )
+        self._threads = ThreadPoolExecutor(os.cpu_count())
+        self._map: Callable[..., Iterable[Any]] = self._threads.map if is_large else map
 
     def _batch_size(self, call: str) -> int:
         # One field's maps fit a processor's cache. A batch's do not, and take twice as long.
         return 1 if call == OUTLINER and self._device == "cpu" else super()._batch_size(call)
 
     def _infer(self, call: str, batches: Iterable[Tensors]) -> list[Tensors]:
+        batches = list(batches)
+        if call == OUTLINER and len(batches) > 1:
+            return list(self._threads.map(partial(self._run_batch, call), batches))
         return [self._run_batch(call, batch) for batch in batches]
 
     def _run_batch(self, call: str, batch: Tensors) -> Tensors:
@@ -56,7 +59,8 @@ class EmbeddedEngine(Engine):
 
         tensors = dict(batch)
         for independent in self._rounds[call]:
-            for outputs in list(self._map(run, independent)):
+            mapping = self._map if len(independent) > 1 else map
+            for outputs in list(mapping(run, independent)):
                 tensors.update(outputs)
         return {name: values for name, values in tensors.items() if name not in batch}
 

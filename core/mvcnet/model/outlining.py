@@ -36,8 +36,8 @@ class Sighting:
     lesion_score: float
 
 
-def find_outlines(engine: Engine, regions: Sequence[Region]) -> list[Sighting]:
-    """Outline what lies under each Region's point.
+def find_outlines(engine: Engine, regions: Sequence[Region]) -> list[Sighting | None]:
+    """Outline what lies under each Region's point; None where a field would leave the Region.
 
     A field is centred on the scan's own voxels, so that searches from different points in one
     lesion end in the very same field, and give the very same answer.
@@ -45,12 +45,13 @@ def find_outlines(engine: Engine, regions: Sequence[Region]) -> list[Sighting]:
     spec = engine.manifest.outliner
     assert spec is not None
     searches = [_Search(region, spec) for region in regions]
-    while active := [search for search in searches if search.result is None]:
+    active = searches
+    while active := [search for search in active if search.can_go_on()]:
         fields_hu = np.stack([search.field_hu() for search in active])
         outputs = engine.run(OUTLINER, {FIELD: fields_hu})
         for row, search in enumerate(active):
             search.advance(fields_hu[row], {name: rows[row] for name, rows in outputs.items()})
-    return [search.result for search in searches if search.result]
+    return [search.result for search in searches]
 
 
 def cut_field(region: Region, center_lps_mm: Array, pitch_mm: float, voxels: int) -> Array:
@@ -67,12 +68,15 @@ class _Search:
         self._seen: dict[_Place, Sighting] = {}
         self.result: Sighting | None = None
 
+    def can_go_on(self) -> bool:
+        if self.result is not None:
+            return False
+        side_mm = self._spec.voxels * self._spec.pitches_mm[self._place.level]
+        return self._has_all or self._region.covers(side_mm, np.array(self._place.center_lps_mm))
+
     def field_hu(self) -> Array:
         spec, center = self._spec, np.array(self._place.center_lps_mm)
-        pitch_mm = spec.pitches_mm[self._place.level]
-        if not self._has_all:
-            self._region.require(spec.voxels * pitch_mm, center)
-        return cut_field(self._region, center, pitch_mm, spec.voxels)
+        return cut_field(self._region, center, spec.pitches_mm[self._place.level], spec.voxels)
 
     def advance(self, field_hu: Array, outputs: Tensors) -> None:
         """Take in one field's outputs, and either settle or choose the next field."""

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from mvcnet.geometry import Array, Region
 from mvcnet.model import Assessment, Engine, Manifest, assess_each
+from mvcnet.model.assessment import needs_more
 from mvcnet.model.wording import summary, suspicion
 from mvcnet.pipeline import Findings
 from mvcnet.reports.preview import png, view_sheet
@@ -69,5 +70,6 @@ class Diagnoser:
             finding.outline = outline.polygons(region.grid)
         if "preview" in options.include:
             finding.preview = base64.b64encode(png(view_sheet(names, assessment.views_hu))).decode()
-        LESIONS.labels(abstention.code if abstention else "answered").inc()
+        if not needs_more(abstention):  # or it would count again when it is cut wider
+            LESIONS.labels(abstention.code if abstention else "answered").inc()
         return finding

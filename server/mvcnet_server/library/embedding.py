@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from mvcnet.errors import Code, MvcnetError
 from mvcnet.geometry import Array, Region
 from mvcnet.model import Assessment, Engine, Manifest, assess_each
+from mvcnet.model.assessment import needs_more
 from mvcnet.model.wording import summary
 from mvcnet.schema import Measurements
 from mvcnet.schema.library import Status
@@ -38,16 +39,16 @@ def embed(engine: Engine, regions: Sequence[Region]) -> list[Embedding]:
     try:
         return [_embedding(found, engine.manifest) for found in assess_each(engine, regions)]
     except MvcnetError as error:
-        if error.code not in (Code.REGION_TOO_SMALL, Code.INVALID_LESION):
+        if error.code != Code.INVALID_LESION:
             raise
         if len(regions) > 1:
             return [embed(engine, [region])[0] for region in regions]
-        if error.code == Code.REGION_TOO_SMALL:
-            return [Embedding(Findings(status="too_small", reason=_TOO_SMALL))]
         return [Embedding(Findings(status="abstained", reason=error.detail))]  # it has no diameter
 
 
 def _embedding(found: Assessment, manifest: Manifest) -> Embedding:
+    if needs_more(found.abstention):
+        return Embedding(Findings(status="too_small", reason=_TOO_SMALL))
     attributes, abstention = found.attributes(manifest), found.abstention
     findings = Findings(
         status="abstained" if abstention else "searchable",

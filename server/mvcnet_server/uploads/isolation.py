@@ -27,9 +27,7 @@ class _Worker:
         ours, theirs = socket.socketpair()
         # Threads would count against the address-space limit, and secrets have no use there.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("MVCNET_")}
-        environment |= dict.fromkeys(
-            ("OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"), "1"
-        )
+        environment["OPENBLAS_NUM_THREADS"] = "1"
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(memory_bytes)],

@@ -17,6 +17,9 @@ class ScanChoice(MarkChoice):
     series_uid: Text | None = Field(default=None, description="Which series, of several")
     scan_id: Text | None = Field(default=None, description="Instead of files: a held scan")
     diameter_mm: Diameter | None = Field(default=None, description="The longest diameter")
+    keep_going: bool = Field(
+        default=False, description="Abstain on regions that are too small, and answer the others"
+    )
 
 
 @dataclass(frozen=True)

@@ -49,8 +49,8 @@ def starts_frame(syntax: str, fragment: bytes) -> bool:
     return _CODECS[syntax] == "dicomrle" or fragment.startswith(_FRAME_STARTS)
 
 
-def decode(frame: Encoded) -> Array:
-    """Decode a frame to its stored values."""
+def decode(frame: Encoded, rows: slice = slice(None)) -> Array:
+    """Decode a frame, and give these rows of its stored values."""
     import imagecodecs
 
     codec, data = _CODECS[frame.syntax], frame.data
@@ -60,7 +60,7 @@ def decode(frame: Encoded) -> Array:
     try:
         if codec == "dicomrle":
             stored = np.frombuffer(decode_rle(data, frame.dtype), frame.dtype)
-            return stored.reshape(frame.shape)
+            return stored.reshape(frame.shape)[rows]
         stored = getattr(imagecodecs, f"{codec}_decode")(data)
     except (RuntimeError, ValueError, IndexError, MemoryError):
         raise damaged(frame.file_name, "its compressed pixel data cannot be decoded") from None
@@ -71,7 +71,7 @@ def decode(frame: Encoded) -> Array:
         # Some writers code signed values as unsigned ones of fewer bits; SIZ holds the count.
         precision = (data[data.index(_JPEG2000_START) + 42] & 0x7F) + 1
         unused = max(0, 8 * frame.dtype.itemsize - precision)
-    return np.asarray((stored.astype(frame.dtype) << unused) >> unused)
+    return np.asarray((stored[rows].astype(frame.dtype) << unused) >> unused)
 
 
 def decode_rle(data: bytes, dtype: np.dtype[Any]) -> bytes:

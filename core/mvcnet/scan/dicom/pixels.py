@@ -36,10 +36,10 @@ def read_stored(
         for found in _read_file(list(of_file), rows_of)
     )
     while batch := list(islice(pending, max(1, _BATCH_BYTES // (2 * pixels)))):
-        jobs = [(data,) for _, data in batch if isinstance(data, Encoded)]
+        jobs = [(data, rows_of(frame)) for frame, data in batch if isinstance(data, Encoded)]
         decoded = iter(run_native(decode, jobs) if jobs else ())
         for frame, data in batch:
-            yield frame, next(decoded)[rows_of(frame)] if isinstance(data, Encoded) else data
+            yield frame, next(decoded) if isinstance(data, Encoded) else data
 
 
 def to_hounsfield(frame: Frame, stored: Array) -> Array:
