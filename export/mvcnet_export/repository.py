@@ -129,7 +129,9 @@ def _check(
         found = [engine.run(call, inputs) for call, inputs in noise.items()]
         found += [dict(lesion.outputs) for lesion in assess_each(engine, regions)]
         if manifest.outliner and regions:
-            found += [dict(sighting.outputs) for sighting in find_outlines(engine, regions)]
+            found += [
+                dict(sighting.outputs) for sighting in find_outlines(engine, regions) if sighting
+            ]
         return [outputs[name] for outputs in found for name in sorted(outputs)]
 
     engines = EmbeddedEngine(draft, manifest), TorchEngine(checkpoint)

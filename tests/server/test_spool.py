@@ -1,3 +1,4 @@
+import io
 import tempfile
 from contextlib import ExitStack, closing
 
@@ -29,7 +30,7 @@ def test_uploads_share_the_memory_and_give_it_back():
         created = []
         with ExitStack() as cleanup:
             for _ in range(uploads):
-                spool = Spool(lambda: created.append(1) or tempfile.TemporaryFile())
+                spool = Spool(lambda: created.append(1) or io.BytesIO())
                 cleanup.enter_context(closing(spool)).write(b"a")
         return len(created)
 

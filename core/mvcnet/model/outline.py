@@ -139,7 +139,7 @@ class Outline:
 
 def spans(mask: Array) -> list[tuple[int, int]]:
     """The first and the last index at which a 3D mask is set, along each axis."""
-    flattened = mask.any(axis=0)
+    flattened = np.asarray(mask.any(axis=0))
     profiles = mask.any(axis=(1, 2)), flattened.any(axis=1), flattened.any(axis=0)
     return [(int(found[0]), int(found[-1])) for found in map(np.flatnonzero, profiles)]
 

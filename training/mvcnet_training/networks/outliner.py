@@ -36,7 +36,7 @@ class Unit(nn.Module):
         weight = self.weight.view(self.shape).movedim(-1, 2).flatten(1, 2)
         convolved = functional.conv2d(planes, weight, None, self.stride, self.padding)
         found = functional.relu(self.norm(convolved)).movedim(1, -1)
-        return found.unflatten(0, (-1, side // self.stride))
+        return found.reshape(-1, side // self.stride, *found.shape[1:])
 
 
 class Pointwise(nn.Linear):
