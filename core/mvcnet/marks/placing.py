@@ -78,6 +78,19 @@ class Marks:
 
         A mark that gives none is passed over. If all are, the error has their reasons.
         """
+        parts, errors = self.parts_on(scan)
+        passed_over = [(mark, errors[mark]) for mark in self.marks if mark in errors]
+        if not parts:
+            raise no_lesion(passed_over)
+        lesions, volumes_mm3 = lesions_of(parts, self.default_diameter_mm)
+        scan.policy.limits.check_lesions(len(lesions))
+        reasons = [PassedOver(mark.name, error.detail) for mark, error in passed_over]
+        counts = {mark: 1 if mark.lesion else len(found) for mark, found in parts.items()}
+        uids = [mark.tracking_uid for mark, count in counts.items() for _ in range(count)]
+        return MarkedLesions(lesions, volumes_mm3, reasons, uids)
+
+    def parts_on(self, scan: Scan) -> tuple[dict[Mark, list[Part]], dict[Mark, MvcnetError]]:
+        """Find each mark's connected parts on a scan, and why any mark or part is passed over."""
         errors: dict[Mark, MvcnetError] = {}
         in_lps: dict[Mark, Mark] = {}
         for mark in self.marks:
@@ -97,16 +110,7 @@ class Marks:
         parts = {mark: found for mark, found in outcomes.items() if isinstance(found, list)}
         errors |= {mark: e for mark, e in outcomes.items() if isinstance(e, MvcnetError)}
         parts, outside = _within(scan.grid, parts)
-        errors |= outside
-        passed_over = [(mark, errors[mark]) for mark in self.marks if mark in errors]
-        if not parts:
-            raise no_lesion(passed_over)
-        lesions, volumes_mm3 = lesions_of(parts, self.default_diameter_mm)
-        scan.policy.limits.check_lesions(len(lesions))
-        reasons = [PassedOver(mark.name, error.detail) for mark, error in passed_over]
-        counts = {mark: 1 if mark.lesion else len(found) for mark, found in parts.items()}
-        uids = [mark.tracking_uid for mark, count in counts.items() for _ in range(count)]
-        return MarkedLesions(lesions, volumes_mm3, reasons, uids)
+        return parts, errors | outside
 
 
 def check_usable(mark: Mark, is_picked: bool) -> None:

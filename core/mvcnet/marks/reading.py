@@ -65,19 +65,22 @@ def _read_files(files: list[ScanFile], diameter_mm: float | None, policy: Policy
         )
     jobs = [(file.read(), file.name, file.path, diameter_mm, policy.limits) for file in others]
     marks = [mark for found in policy.run_native(_parse, jobs) for mark in found]
-    return _at_most(chain(_joined(marks), _read_masks(volumes, policy.limits)))
+    return _at_most(chain(join_segments(marks).values(), _read_masks(volumes, policy.limits)))
 
 
-def _joined(marks: Sequence[Mark]) -> list[Mark]:
-    """Put each segment that a report measures in the place of the report's mark."""
+def join_segments(marks: Sequence[Mark]) -> dict[Mark, Mark]:
+    """Map each mark to itself or, if it is a report's, to the segment that it measures.
+
+    Such a segment is left out in its own right.
+    """
     segments = {mark.segment: mark for mark in marks if mark.segment and not mark.lacks_its_segment}
     measured = {mark.segment for mark in marks if mark.lacks_its_segment}
-    joined = []
+    joined = {}
     for mark in marks:
         if mark.lacks_its_segment and mark.segment in segments:
-            joined.append(_measured(segments[mark.segment], mark))
+            joined[mark] = _measured(segments[mark.segment], mark)
         elif mark.lacks_its_segment or mark.segment not in measured:
-            joined.append(mark)
+            joined[mark] = mark
     return joined
 
 

@@ -2,8 +2,11 @@
 
 import io
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pydicom
+from pydicom import Dataset
 from pydicom.errors import BytesLengthException, InvalidDicomError
 
 from mvcnet.errors import Code, refusal
@@ -21,17 +24,28 @@ _CHUNK_BYTES = 1 << 14  # which inflates to 16 MiB at most
 
 def dicom_marks(data: bytes, name: str, limits: Limits) -> list[Mark]:
     """Read the marks of a SEG, RTSTRUCT or SR file."""
+    with opened(data, name) as dataset:
+        return dataset_marks(dataset, name, limits)
+
+
+@contextmanager
+def opened(data: bytes, name: str) -> Iterator[Dataset]:
+    """Open a DICOM annotation. Its elements are decoded, and found corrupt, within the block."""
     try:
         _check_inflated_size(data, name)
-        dataset = pydicom.dcmread(io.BytesIO(data), force=True)
-        if dataset.Modality == "SEG":
-            return list(segment_marks(dataset, name, limits))
-        if dataset.Modality == "RTSTRUCT":
-            return list(structure_marks(dataset))
-        if dataset.Modality == "SR":
-            return list(report_marks(dataset))
+        yield pydicom.dcmread(io.BytesIO(data), force=True)
     except (BytesLengthException, InvalidDicomError, zlib.error) as error:
         raise ValueError("the DICOM is corrupt") from error
+
+
+def dataset_marks(dataset: Dataset, name: str, limits: Limits) -> list[Mark]:
+    """Read the marks of an open SEG, RTSTRUCT or SR."""
+    if dataset.Modality == "SEG":
+        return list(segment_marks(dataset, name, limits))
+    if dataset.Modality == "RTSTRUCT":
+        return list(structure_marks(dataset))
+    if dataset.Modality == "SR":
+        return list(report_marks(dataset))
     modality = str(dataset.Modality)[:16]
     raise refusal(Code.INVALID_MARK, f"{name!r} is {modality}, not SEG, RTSTRUCT or SR.")
 
