@@ -35,7 +35,7 @@ def register(commands: Commands) -> None:
     )
     node.add_argument("config", type=Path, help="a TOML file")
     jobs = node.add_mutually_exclusive_group()
-    jobs.add_argument("--list", action="store_true", help="list waiting and failed jobs, and exit")
+    jobs.add_argument("--list", action="store_true", help="say what became of each mark, and exit")
     jobs.add_argument("--retry", action="store_true", help="queue the failed jobs again, and exit")
 
 
@@ -85,13 +85,13 @@ def _check(args: Namespace) -> None:
 
 
 def _node(args: Namespace) -> None:
-    from mvcnet_server.pacs.node import running
+    from mvcnet_server.pacs.node import queue_commands, running
     from mvcnet_server.pacs.node.config import read_config
 
     config = read_config(args.config)
     if args.list:
-        running.list_jobs(config)
+        queue_commands.list_jobs(config)
     elif args.retry:
-        running.retry_failed(config)
+        queue_commands.retry_failed(config)
     else:
         running.run(config)

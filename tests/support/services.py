@@ -1,4 +1,4 @@
-"""The real Triton, PostgreSQL and Orthanc, started for a test or a benchmark."""
+"""The real Triton, PostgreSQL, Orthanc and DCMTK, started for a test or a benchmark."""
 
 import glob
 import json
@@ -173,12 +173,16 @@ def postgres():
             yield server
 
 
+def _check_only_loopback(name):
+    if any(stats.isup for device, stats in psutil.net_if_stats().items() if device != "lo"):
+        raise Missing(
+            f"{name} listens on every address, so it runs only under `unshare -n`; see .ci/run"
+        )
+
+
 def orthanc(folder, *flags, **settings):
     binary = program("Orthanc", "/usr/sbin/Orthanc")
-    if any(stats.isup for name, stats in psutil.net_if_stats().items() if name != "lo"):
-        raise Missing(
-            "Orthanc listens on every address, so it runs only under `unshare -n`; see .ci/run"
-        )
+    _check_only_loopback("Orthanc")
     http, dicom = free_port(), free_port()
     settings = {
         "HttpPort": http,
@@ -198,6 +202,7 @@ def orthanc(folder, *flags, **settings):
     command = [binary, *flags, folder / "orthanc.json"]
     server = Server(command, lambda: api.get("/system").is_success, folder / "orthanc.log")
     server.api, server.dicom_port, server.log = api, dicom, folder / "orthanc.log"
+    server.ae_title = "ORTHANC"
     server.pacs = {
         "url": f"http://127.0.0.1:{http}/dicom-web",
         "username": "reader",
@@ -206,37 +211,71 @@ def orthanc(folder, *flags, **settings):
     return server
 
 
+def dcmqrscp(folder, files, node_port, *flags):
+    """DCMTK's archive, which transcodes nothing and lists no positions, holding these files."""
+    binary, port, store = program("/usr/bin/dcmqrscp"), free_port(), folder / "store"
+    _check_only_loopback("dcmqrscp")
+    store.mkdir()
+    (config := folder / "dcmqrscp.cfg").write_text(
+        f"NetworkTCPPort = {port}\nMaxPDUSize = 16384\nMaxAssociations = 16\n"
+        f"HostTable BEGIN\nnode = (MVCNET, 127.0.0.1, {node_port})\nHostTable END\n"
+        f"AETable BEGIN\nDCMTK {store} RW (10, 1024mb) ANY\nAETable END\n"
+    )
+    subprocess.run([program("/usr/bin/dcmqridx"), store, *files], check=True, capture_output=True)
+    command = [binary, "-c", config, *flags]
+    server = Server(command, lambda: echo("MVCNET", port, "DCMTK") == 0, folder / "dcmqrscp.log")
+    server.ae_title, server.dicom_port, server.store = "DCMTK", port, store
+    return server
+
+
 @contextmanager
-def node(folder, orthanc, gateway, port, retrieve="get", **settings):
-    settings = {
-        "port": port,
-        "gateway": gateway.url,
-        "settle_seconds": 1,
-        "retry_seconds": 0.2,
-    } | settings
+def node(folder, archive, gateway, port, retrieve="get", tls=None, **settings):
+    defaults = {"port": port, "gateway": gateway.url, "status_port": free_port()}
+    settings = defaults | {"retry_seconds": 0.2} | settings
     peer = {
-        "ae_title": "ORTHANC",
+        "ae_title": archive.ae_title,
         "host": "127.0.0.1",
-        "port": orthanc.dicom_port,
+        "port": archive.dicom_port,
         "retrieve": retrieve,
     }
-    top, pacs = (
-        "".join(f"{k} = {json.dumps(v)}\n" for k, v in table.items()) for table in (settings, peer)
+    tables = {"": settings, "[pacs]\n": peer} | ({"[tls]\n": tls} if tls else {})
+    (config := folder / "node.toml").write_text(
+        "".join(
+            heading + "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
+            for heading, table in tables.items()
+        )
     )
-    (config := folder / "node.toml").write_text(f"{top}[pacs]\n{pacs}")
     command, log = [sys.executable, "-m", "mvcnet", "pacs", "node", config], folder / "node.log"
-    with Server(command, lambda: echo("ORTHANC", port) == 0, log) as server:
-        server.config, server.events = config, lambda event: log.read_text().count(f'"{event}"')
+
+    def events(name):
+        lines = log.read_text().split("\n")[:-1]
+        return [json.loads(line) for line in lines if f'"event": "{name}"' in line]
+
+    def is_listening():
+        sockets = psutil.Process(server.process.pid).net_connections("tcp")
+        return any(found.laddr.port == port for found in sockets)
+
+    server = Server(command, is_listening, log)
+    server.config, server.events, server.log = config, events, log
+    server.status_url = f"http://127.0.0.1:{settings['status_port']}"
+    with server:
         yield server
 
 
-def echo(caller, port):
+def storescu(caller, port, *files_and_flags):
+    """Send files to the node in one association, and return storescu's exit status."""
+    command = [program("/usr/bin/storescu"), "-R", "-aet", caller, "-aec", "MVCNET"]
+    command += ["127.0.0.1", str(port), *files_and_flags]
+    return subprocess.run(command, capture_output=True).returncode
+
+
+def echo(caller, port, called="MVCNET"):
     command = [
         program("/usr/bin/echoscu"),
         "-aet",
         caller,
         "-aec",
-        "MVCNET",
+        called,
         "127.0.0.1",
         str(port),
     ]

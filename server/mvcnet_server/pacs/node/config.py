@@ -33,7 +33,7 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Caller(_Table):
@@ -50,6 +50,14 @@ class Peer(Caller):
     retrieve: Literal["get", "move"] = "get"
 
 
+class Tls(_Table):
+    """PEM files with which the node proves itself, and checks its callers and the PACS."""
+
+    cert: Path
+    key: Path
+    ca_file: Path
+
+
 class NodeConfig(_Table):
     """The node's settings."""
 
@@ -58,17 +66,28 @@ class NodeConfig(_Table):
     ae_title: Title = "MVCNET"
     host: str = "127.0.0.1"
     port: Port = 11112
-    data_dir: Path = Path("node-data")  # relative to the file
+    tls: Tls | None = None
+    status_host: str = "127.0.0.1"
+    status_port: Port | None = None  # 1000 above `port`
+    data_dir: Path = Path("node-data")
     gateway: str = DEFAULT_URL
     triggers: tuple[Annotated[str, Field(min_length=1)], ...] = ("27925004", "M-03010", "nodule")
     diameter_mm: Diameter | None = None  # for marks that have no size
-    settle_seconds: NonNegativeFloat = 5  # time for the SR that belongs to a SEG to arrive
+    settle_seconds: NonNegativeFloat = 0  # how long a job waits for more marks of its study
     retry_seconds: PositiveFloat = 10
     attempts: PositiveInt = 10
     timeout_seconds: PositiveFloat = 60
+    keep_jobs_days: PositiveFloat = 14
+    keep_images_minutes: PositiveFloat = 60
+    max_images_gb: NonNegativeFloat = 10
+
+    @property
+    def has_own_triggers(self) -> bool:
+        """Whether the site says which marks it means, and does not leave that to the model."""
+        return "triggers" in self.model_fields_set
 
     def is_triggered_by(self, mark: Mark) -> bool:
-        """Whether a mark is one that the node answers.
+        """Whether a mark matches one of the triggers.
 
         A trigger is a code, or whole words of a name: 'nodule' matches 'Nodule_2'.
         """
@@ -81,11 +100,12 @@ def _words(text: str) -> str:
 
 
 def read_config(path: Path) -> NodeConfig:
-    """Read and check the node's TOML file."""
+    """Read and check the node's TOML file. Its paths are relative to its folder."""
     try:
         config = NodeConfig.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except ValidationError as error:
         raise refusal(Code.INVALID_SETTINGS, f"{path}: {explain(error)}") from error
     except ValueError as error:
         raise refusal(Code.INVALID_SETTINGS, f"{path} is not TOML in UTF-8: {error}.") from error
-    return config.model_copy(update={"data_dir": path.parent / config.data_dir})
+    tls = config.tls and Tls(**{name: path.parent / file for name, file in config.tls})
+    return config.model_copy(update={"data_dir": path.parent / config.data_dir, "tls": tls})

@@ -2,40 +2,32 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from mvcnet.errors import Code, refusal
+from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
+from mvcnet_server.pacs.node.queue_format import bring_up_to_date
+from mvcnet_server.pacs.node.verdicts import Line, MarkKey, Result, Verdict
 
-FORMAT_VERSION = 1
-_SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS marks (
-    uid TEXT PRIMARY KEY, data BLOB, state TEXT NOT NULL, due REAL NOT NULL,
-    attempts INTEGER NOT NULL DEFAULT 0, error TEXT
-);
-CREATE TABLE IF NOT EXISTS refers (
-    report TEXT, segmentation TEXT, PRIMARY KEY (report, segmentation)
-);
-CREATE TABLE IF NOT EXISTS reported (
-    segmentation TEXT, segment INTEGER, PRIMARY KEY (segmentation, segment)
-);
-PRAGMA user_version = {FORMAT_VERSION};
-"""
-# A SEG belongs to the job of an unfinished SR that refers to it.
-_IS_JOB = """state != 'done' AND uid NOT IN (
-    SELECT segmentation FROM refers JOIN marks AS sr ON sr.uid = report WHERE sr.state != 'done'
-)"""
+STATES = ("waiting", "done", "failed")
+_COLUMNS = "id, study_uid, state, received, due, ended, revision, attempts, error"
 
 
 @dataclass(frozen=True)
 class Job:
-    """A mark that waits for its report."""
+    """The marks of one study that arrived together. Its times are seconds since 1970."""
 
-    uid: str
+    id: int
+    study_uid: str
+    state: str
+    received: float
+    due: float
+    ended: float | None
+    revision: int  # grows with each mark that joins it
     attempts: int
-    files: dict[str, bytes]  # by UID: the mark itself, and those of its SEGs that have arrived
+    error: str | None
 
 
 class Jobs:
@@ -44,82 +36,143 @@ class Jobs:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = folder / "jobs.sqlite"
+        self._path.touch(0o600)
+        self._path.chmod(0o600)
         with self._transaction() as database:
-            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
-                raise refusal(
-                    Code.INVALID_SETTINGS, f"A later release wrote {self._path}. Upgrade mvcnet."
-                )
-            database.executescript(_SCHEMA)
+            bring_up_to_date(database, str(self._path))
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(self._path, timeout=30)) as database, database:
             database.execute("PRAGMA secure_delete = ON")
             database.execute("PRAGMA synchronous = EXTRA")
+            database.execute("PRAGMA foreign_keys = ON")
+            database.execute("BEGIN IMMEDIATE")
             yield database
 
-    def accept(self, uid: str, data: bytes, segmentations: Iterable[str], delay: float) -> None:
-        """Queue a mark. One that comes again is tried again, unless it is done."""
+    def accept(self, study_uid: str, uid: str, data: bytes, delay_seconds: float) -> int:
+        """Queue a mark's file, and return its job: the study's waiting one, or else a new one.
+
+        A file of a failed job that comes again has that job tried again.
+        """
+        now = time.time()
         with self._transaction() as database:
+            found = database.execute(
+                """SELECT id FROM jobs JOIN files ON job = id
+                WHERE state IN ('waiting', 'failed') AND study_uid = :study_uid GROUP BY id
+                HAVING max(uid = :uid) OR (state = 'waiting' AND sum(length(data)) <= :room)
+                ORDER BY max(uid = :uid) DESC""",
+                {"study_uid": study_uid, "uid": uid, "room": MAX_ANNOTATION_BYTES - len(data)},
+            ).fetchone()
+            new = "INSERT INTO jobs (study_uid, state, received, due) VALUES (?, 'waiting', ?, 0)"
+            job_id = found[0] if found else database.execute(new, (study_uid, now)).lastrowid
+            database.execute("REPLACE INTO files VALUES (?, ?, ?)", (job_id, uid, data))
             database.execute(
-                """INSERT INTO marks (uid, data, state, due) VALUES (?, ?, 'waiting', ?)
-                ON CONFLICT (uid) DO UPDATE SET data = excluded.data, state = 'waiting',
-                due = excluded.due, attempts = 0 WHERE state != 'done'""",
-                (uid, data, time.time() + delay),
+                """UPDATE jobs SET state = 'waiting', due = ?, ended = NULL, attempts = 0,
+                revision = revision + 1 WHERE id = ?""",
+                (now + delay_seconds, job_id),
             )
-            database.executemany(
-                "INSERT OR IGNORE INTO refers VALUES (?, ?)", [(uid, s) for s in segmentations]
-            )
+        return int(job_id or 0)
 
-    def next_due(self) -> Job | None:
-        """The job that has been due for longest, if any is."""
+    def in_state(self, *states: str) -> list[Job]:
+        """List the jobs in these states, the oldest first."""
+        places = ", ".join("?" * len(states))
         with self._transaction() as database:
-            query = f"""SELECT uid, attempts FROM marks
-                WHERE {_IS_JOB} AND state = 'waiting' AND due <= ? ORDER BY due"""
-            row = database.execute(query, (time.time(),)).fetchone()
-            if row is None:
-                return None
-            files = database.execute(
-                """SELECT uid, data FROM marks WHERE data IS NOT NULL
-                AND (uid = :uid OR uid IN (SELECT segmentation FROM refers WHERE report = :uid))""",
-                {"uid": row[0]},
-            )
-            return Job(row[0], row[1], dict(files))
+            query = f"SELECT {_COLUMNS} FROM jobs WHERE state IN ({places}) ORDER BY id"
+            return [Job(*row) for row in database.execute(query, states)]
 
-    def is_reported(self, segment: tuple[str, int] | None) -> bool:
-        """Whether this segment of a SEG has had its report."""
+    def begin(self, job: Job) -> dict[str, bytes]:
+        """Count an attempt, so that even one that kills the node counts, and give the files."""
         with self._transaction() as database:
-            query = "SELECT 1 FROM reported WHERE segmentation = ? AND segment = ?"
-            return bool(segment and database.execute(query, segment).fetchone())
+            database.execute("UPDATE jobs SET attempts = attempts + 1 WHERE id = ?", (job.id,))
+            query = "SELECT uid, data FROM files WHERE job = ? ORDER BY uid"
+            return dict(database.execute(query, (job.id,)))
 
-    def finish(self, job: Job, segments: Iterable[tuple[str, int]]) -> None:
-        """Mark a job as done. Only UIDs remain, so that the same mark makes no second report."""
+    def put_back(self, job: Job) -> None:
+        """Leave a job waiting, as if its attempt had not begun."""
         with self._transaction() as database:
-            done = "UPDATE marks SET state = 'done', data = NULL, error = NULL WHERE uid = ?"
-            database.executemany(done, [(uid,) for uid in job.files])
-            database.executemany("INSERT OR IGNORE INTO reported VALUES (?, ?)", segments)
+            undo = "UPDATE jobs SET attempts = max(0, attempts - 1) WHERE id = ?"
+            database.execute(undo, (job.id,))
 
-    def fail(self, job: Job, error: str, retry_in: float | None) -> None:
-        """Record a failure, and try again in `retry_in` seconds, or never if it is None."""
-        state, due = "waiting" if retry_in else "failed", time.time() + (retry_in or 0)
+    def has_grown(self, job: Job) -> bool:
+        """Whether another mark has joined a job since it was read."""
         with self._transaction() as database:
+            return _has_grown(database, job)
+
+    def answered_among(self, uids: Collection[str]) -> set[MarkKey]:
+        """List the marks of these files that have had their report."""
+        query = "SELECT uid, number FROM answered WHERE uid = ?"
+        with self._transaction() as database:
+            return {MarkKey(*row) for uid in uids for row in database.execute(query, (uid,))}
+
+    def note_reported(self, job: Job, lines: Iterable[Line], keys: Iterable[MarkKey]) -> None:
+        """Record that marks have their report, so that no job or attempt makes them another."""
+        with self._transaction() as database:
+            _write_lines(database, job, lines)
+            database.executemany("INSERT OR IGNORE INTO answered VALUES (?, ?)", keys)
+
+    def end_attempt(
+        self, job: Job, lines: Iterable[Line], error: str | None, retry_seconds: float | None
+    ) -> str:
+        """Record an attempt, and return the job's new state. A done job's files are erased."""
+        now = time.time()
+        with self._transaction() as database:
+            _write_lines(database, job, lines)
+            if _has_grown(database, job):
+                return "waiting"
+            state = "done" if error is None else "failed" if retry_seconds is None else "waiting"
+            ended = None if state == "waiting" else now
             database.execute(
-                """UPDATE marks SET state = ?, due = ?, attempts = attempts + 1, error = ?
-                WHERE uid = ?""",
-                (state, due, error, job.uid),
+                "UPDATE jobs SET state = ?, due = ?, ended = ?, error = ? WHERE id = ?",
+                (state, now + (retry_seconds or 0), ended, error, job.id),
             )
+            if state == "done":
+                database.execute("UPDATE files SET data = NULL WHERE job = ?", (job.id,))
+        return state
+
+    def lines(self, job: Job) -> list[Line]:
+        """List what became of each mark of a job."""
+        query = """SELECT uid, number, name, result, reason FROM verdicts WHERE job = ?
+            ORDER BY uid, number"""
+        with self._transaction() as database:
+            rows = database.execute(query, (job.id,)).fetchall()
+        return [
+            Line(MarkKey(uid, number), name, Verdict(Result(result), reason))
+            for uid, number, name, result, reason in rows
+        ]
+
+    def file_uids(self, job: Job) -> list[str]:
+        """List the SOP Instance UIDs of a job's files."""
+        with self._transaction() as database:
+            query = "SELECT uid FROM files WHERE job = ? ORDER BY uid"
+            return [uid for (uid,) in database.execute(query, (job.id,))]
 
     def retry_failed(self) -> int:
         """Queue the failed jobs again, and return how many there were."""
         with self._transaction() as database:
-            again = (
-                "UPDATE marks SET state = 'waiting', due = 0, attempts = 0 WHERE state = 'failed'"
-            )
+            again = """UPDATE jobs SET state = 'waiting', due = 0, ended = NULL, attempts = 0
+                WHERE state = 'failed'"""
             return database.execute(again).rowcount
 
-    def unfinished(self) -> list[tuple[str, str, int, str | None]]:
-        """The UID, state, attempts and last error of each waiting or failed job."""
+    def forget_ended(self, before: float) -> list[int]:
+        """Erase the jobs that ended before a time, and return the ids of those that had failed."""
         with self._transaction() as database:
-            return database.execute(
-                f"SELECT uid, state, attempts, error FROM marks WHERE {_IS_JOB} ORDER BY due"
-            ).fetchall()
+            query = "SELECT id FROM jobs WHERE state = 'failed' AND ended < ?"
+            failed = [job_id for (job_id,) in database.execute(query, (before,))]
+            database.execute("DELETE FROM jobs WHERE ended < ?", (before,))
+        return failed
+
+
+def _has_grown(database: sqlite3.Connection, job: Job) -> bool:
+    (revision,) = database.execute("SELECT revision FROM jobs WHERE id = ?", (job.id,)).fetchone()
+    return bool(revision != job.revision)
+
+
+def _write_lines(database: sqlite3.Connection, job: Job, lines: Iterable[Line]) -> None:
+    """Each attempt has the last word on a mark, unless an earlier one reported it."""
+    database.executemany(
+        """INSERT INTO verdicts VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (job, uid, number)
+        DO UPDATE SET name = excluded.name, result = excluded.result, reason = excluded.reason
+        WHERE result != 'reported'""",
+        [(job.id, *x.key, x.name, x.verdict.result, x.verdict.reason) for x in lines],
+    )

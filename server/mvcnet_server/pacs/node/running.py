@@ -1,168 +1,125 @@
-"""`mvcnet pacs node`: a mark arrives, the scan is fetched, and a report goes back."""
+"""`mvcnet pacs node`: works through the jobs, and decides which are worth another attempt."""
 
-import io
 import logging.config
+import os
 import signal
+import sqlite3
 import tempfile
 import threading
-from collections import defaultdict
-from dataclasses import replace
+import time
+from collections import Counter
 from pathlib import Path
 
-import pydicom
-from pydicom import Dataset
-
-from mvcnet.errors import Code, MvcnetError, refusal
-from mvcnet.marks import Mark, Marks, read_marks
-from mvcnet.marks.dicom.structured_report import evidence_series
-from mvcnet.marks.mark import EMPTY
-from mvcnet.pipeline import diagnose
-from mvcnet.printing import aligned
-from mvcnet.reports.dicom import MANUFACTURER
-from mvcnet.scan.files import in_memory
-from mvcnet.schema import Options
+from mvcnet.errors import Code, LimitError, MvcnetError, RequestError, ScanError, refusal
 from mvcnet_client.client import Client
+from mvcnet_server.pacs.node import metrics
+from mvcnet_server.pacs.node.archive import Archive
+from mvcnet_server.pacs.node.attempt import Attempt, Node, Overtaken
 from mvcnet_server.pacs.node.config import NodeConfig
-from mvcnet_server.pacs.node.dimse import SEGMENTATIONS, Dimse
+from mvcnet_server.pacs.node.held_images import HeldImages
 from mvcnet_server.pacs.node.jobs import Job, Jobs
+from mvcnet_server.pacs.node.listener import Listener
+from mvcnet_server.pacs.node.status import serving_status
+from mvcnet_server.pacs.node.verdicts import Line, described
 from mvcnet_server.telemetry import LOG_CONFIG, log
 from mvcnet_server.uploads.scratch import scratch_folder
 
-_POLL_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 3600
+_POLL_SECONDS, _TIDY_SECONDS, _LONGEST_WAIT_SECONDS = 0.5, 5, 3600
+# A series may still be on its way into the PACS, and a fault of the node may not recur.
+_FEW_ATTEMPTS, _UNLIKELY_TO_PASS = 3, (Code.PACS_NOT_FOUND, Code.INTERNAL_ERROR)
 
 
 def run(config: NodeConfig) -> None:
     """Listen for marks and work through their jobs, until SIGTERM."""
     logging.config.dictConfig(LOG_CONFIG)
     logging.captureWarnings(True)
+    os.umask(0o077)  # all that it writes is a patient's
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    with scratch_folder(config.data_dir) as scratch, Client(config.gateway) as client:
-        node = _Node(config, client)
-        with node.dimse.listening():
-            log("node listening", port=config.port)
-            while not stop.is_set():
-                job = node.jobs.next_due()
-                if job:
-                    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                        node.attempt(job, Path(folder))
-                else:
-                    node.mark_arrived.wait(_POLL_SECONDS)
-                    node.mark_arrived.clear()
-
-
-def list_jobs(config: NodeConfig) -> None:
-    """Print the waiting and the failed jobs."""
-    rows = [
-        [uid, state, str(tries), error or ""]
-        for uid, state, tries, error in Jobs(config.data_dir).unfinished()
-    ]
-    print(aligned([["Mark", "State", "Attempts", "Last error"], *rows]))
-
-
-def retry_failed(config: NodeConfig) -> None:
-    """Queue the failed jobs again, and print how many."""
-    print(f"Queued {Jobs(config.data_dir).retry_failed()} jobs again.")
-
-
-class _Node:
-    def __init__(self, config: NodeConfig, client: Client) -> None:
-        self._config, self._client = config, client
-        self.jobs = Jobs(config.data_dir)
-        self.mark_arrived = threading.Event()
-        self.dimse = Dimse(config, self._accept)
-
-    def _accept(self, mark: Dataset, data: bytes) -> None:
-        if mark.get("Manufacturer") != MANUFACTURER:
-            delay = self._config.settle_seconds if mark.SOPClassUID in SEGMENTATIONS else 0
-            self.jobs.accept(str(mark.SOPInstanceUID), data, _segmentation_series(mark), delay)
-            log("mark accepted")
-            self.mark_arrived.set()
-
-    def attempt(self, job: Job, folder: Path) -> None:
-        config = self._config
-        try:
-            marks = self._triggering_marks(job, folder)
-            if marks.marks:
-                self._report(job, marks, folder)
-            self.jobs.finish(job, [mark.segment for mark in marks.marks if mark.segment])
-            log("job done", lesions=len(marks.marks))
-        except Exception as error:
-            known = refusal(Code.INTERNAL_ERROR, type(error).__name__)
-            if isinstance(error, MvcnetError):
-                known = error
-            wait = min(config.retry_seconds * 2 ** min(job.attempts, 20), _LONGEST_WAIT_SECONDS)
-            is_last = job.attempts + 1 >= config.attempts
-            self.jobs.fail(job, f"{known.detail} [{known.code}]", None if is_last else wait)
-            log("job failed" if is_last else "job postponed", error, code=known.code)
-
-    def _triggering_marks(self, job: Job, folder: Path) -> Marks:
-        files = [in_memory(uid, data) for uid, data in job.files.items()]
-        marks = read_marks(files, self._config.diameter_mm)
-        missing = marks.missing_segmentations
-        if missing:
-            header = _header(job)
-            series_of = _segmentation_series(header)
-            series_uids = {series_of[uid] for uid in missing if uid in series_of}
-            for number, series_uid in enumerate(series_uids):
-                target = folder / "marks" / str(number)
-                self.dimse.retrieve(header.StudyInstanceUID, series_uid, target)
-            fetched = [
-                path
-                for path in folder.rglob("*.dcm")
-                if _read(path.read_bytes()).SOPInstanceUID in missing
-            ]
-            marks = read_marks([*files, *fetched], self._config.diameter_mm)
-        wanted = [mark for mark in marks.marks if self._wants(mark)]
-        if any(mark.lacks_its_segment for mark in wanted):  # it may be in the PACS at the next try
-            raise refusal(Code.INVALID_MARK, "The SEG that the report refers to was not found.")
-        # A site that names its own triggers means those marks, even an organ or a margin.
-        return replace(marks, marks=wanted, are_picked="triggers" in self._config.model_fields_set)
-
-    def _wants(self, mark: Mark) -> bool:
-        is_new = not self.jobs.is_reported(mark.segment)
-        return self._config.is_triggered_by(mark) and mark.fault != EMPTY and is_new
-
-    def _report(self, job: Job, marks: Marks, folder: Path) -> None:
-        """One report for each series that is marked. One that fails does not stop the others."""
-        by_series = defaultdict(list)
-        for mark in marks.marks:
-            by_series[Marks([mark]).series_uid].append(mark)
-        failures = []
-        for number, of_series in enumerate(by_series.values()):
+    jobs, held, archive = Jobs(config.data_dir), HeldImages(config), Archive(config)
+    listener = Listener(config, jobs, held, archive)
+    with (
+        scratch_folder(config.data_dir) as scratch,
+        Client(config.gateway) as client,
+        serving_status(config, jobs, held),
+        listener.listening(),
+    ):
+        log("node listening", port=config.port)
+        node = Node(config, jobs, held, archive, client.examiner, listener.arriving_studies)
+        next_tidying = 0.0
+        while not stop.is_set():
+            listener.news.clear()
             try:
-                self._report_series(job, replace(marks, marks=of_series), folder / str(number))
-            except MvcnetError as error:
-                failures.append(error)
-        if failures:
-            raise failures[0]
-
-    def _report_series(self, job: Job, marks: Marks, scan: Path) -> None:
-        if marks.series_uid is None:
-            raise refusal(
-                Code.INVALID_MARK, "A mark does not name the one series that it was made on."
-            )
-        self.dimse.retrieve(_header(job).StudyInstanceUID, marks.series_uid, scan)
-        options = Options(similar=0, include=("report",))
-        outcome = diagnose(self._client.examiner, scan, marks, options)
-        self.dimse.send([report.dataset for report in outcome.reports])
-        if outcome.diagnosis.passed_over:
-            log("marks passed over", count=len(outcome.diagnosis.passed_over))
+                if time.monotonic() >= next_tidying:
+                    _tidy(node)
+                    next_tidying = time.monotonic() + _TIDY_SECONDS
+                job = _next_due(node)
+                if job:
+                    _attempt(node, job, scratch)
+                else:
+                    listener.news.wait(_POLL_SECONDS)
+            except (OSError, sqlite3.Error) as error:  # as when the disk is full
+                log("queue unavailable", error)
+                stop.wait(config.retry_seconds)
 
 
-def _read(data: bytes) -> Dataset:
-    return pydicom.dcmread(io.BytesIO(data), stop_before_pixels=True)
+def _next_due(node: Node) -> Job | None:
+    waiting = node.jobs.in_state("waiting")
+    arriving, now = node.arriving_studies(), time.time()
+    due = [job for job in waiting if job.due <= now and job.study_uid not in arriving]
+    return min(due, key=lambda job: job.due, default=None)
 
 
-def _header(job: Job) -> Dataset:
-    return _read(job.files[job.uid])
+def _tidy(node: Node) -> None:
+    for job_id in node.jobs.forget_ended(time.time() - node.config.keep_jobs_days * 86400):
+        log("failed job erased", job=job_id)
+    needed = {job.study_uid for job in node.jobs.in_state("waiting", "failed")}
+    studies = node.held.expire(needed | node.arriving_studies())
+    if studies:
+        log("held images erased", studies=studies)
 
 
-def _segmentation_series(mark: Dataset) -> dict[str, str]:
-    """The series of each SEG that an SR lists as its evidence."""
-    return {
-        str(item.ReferencedSOPInstanceUID): str(series.SeriesInstanceUID)
-        for series in evidence_series(mark)
-        for item in series.ReferencedSOPSequence
-        if item.ReferencedSOPClassUID in SEGMENTATIONS
-    }
+def _attempt(node: Node, job: Job, scratch: Path) -> None:
+    lines: list[Line] = []
+    try:
+        if job.attempts >= max(node.config.attempts, _FEW_ATTEMPTS):
+            raise refusal(Code.INTERNAL_ERROR, "The node stopped during the last attempt.")
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            lines = Attempt(node, job, Path(folder)).run()
+        errors = [line.verdict.error for line in lines if line.verdict.error]
+    except Overtaken:
+        node.jobs.put_back(job)
+        log("job waits for more marks", job=job.id)
+        return
+    except MvcnetError as error:
+        errors = [error]
+    except Exception as error:
+        log("job broke", error, job=job.id)
+        errors = [refusal(Code.INTERNAL_ERROR, f"{type(error).__name__}; the log says where.")]
+    _conclude(node, job, lines, max(errors, key=_most_attempts, default=None))
+
+
+def _most_attempts(error: MvcnetError) -> float:
+    """Say how often an error may be met before its job is given up."""
+    if isinstance(error, RequestError | ScanError | LimitError):
+        return 1
+    return _FEW_ATTEMPTS if error.code in _UNLIKELY_TO_PASS else float("inf")
+
+
+def _conclude(node: Node, job: Job, lines: list[Line], error: MvcnetError | None) -> None:
+    config, wait_seconds = node.config, None
+    if error and job.attempts + 1 < min(config.attempts, _most_attempts(error)):
+        wait_seconds = min(config.retry_seconds * 2 ** min(job.attempts, 20), _LONGEST_WAIT_SECONDS)
+    state = node.jobs.end_attempt(job, lines, described(error) if error else None, wait_seconds)
+    code = error.code if error else ""
+    metrics.ATTEMPTS.labels(state, code).inc()
+    if state == "waiting":
+        log("job postponed", error, job=job.id, code=code)
+        return
+    results = Counter(line.verdict.result.name.lower() for line in node.jobs.lines(job))
+    for result, count in results.items():
+        metrics.MARKS.labels(result).inc(count)
+    seconds = time.time() - job.received
+    if state == "done":
+        metrics.JOB_SECONDS.observe(seconds)
+    log(f"job {state}", error, job=job.id, code=code, seconds=round(seconds, 3), marks=results)

@@ -1,0 +1,88 @@
+"""How the node's DICOM connections are made: their timeouts, their sockets and their TLS."""
+
+import socket
+import ssl
+from functools import partial
+from typing import Any
+
+from pynetdicom import AE, _config, evt
+
+from mvcnet.errors import Code, refusal
+from mvcnet_server.pacs.node.config import NodeConfig, Tls
+from mvcnet_server.telemetry import log
+
+MAX_PDU_BYTES = 1 << 20
+_CONNECT_SECONDS = 10
+_MOST_ASSOCIATIONS = 50
+_READ_BYTES = 1 << 18
+
+
+def application_entity(config: NodeConfig, timeout_seconds: float | None = None) -> AE:
+    """Make an application entity with the node's title and timeouts."""
+    # pynetdicom would put each message into words, for a log that nobody hears.
+    _config.LOG_HANDLER_LEVEL = "none"
+    _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
+    seconds = timeout_seconds or config.timeout_seconds
+    entity = AE(config.ae_title)
+    entity.connection_timeout = entity.acse_timeout = min(seconds, _CONNECT_SECONDS)
+    entity.dimse_timeout = entity.network_timeout = seconds
+    entity.maximum_pdu_size = MAX_PDU_BYTES
+    entity.maximum_associations = _MOST_ASSOCIATIONS
+    return entity
+
+
+def prepare_socket(event: evt.Event) -> None:
+    """Take the stalls out of a connection that has just opened, and finish its TLS handshake."""
+    transport: Any = event.assoc.dul.socket
+    connection = transport.socket
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Without a timeout, a peer that falls silent within a PDU would hold its reader for ever.
+    connection.settimeout(event.assoc.network_timeout)
+    transport.recv = partial(_receive, connection)  # its own reads 4 KiB at a time
+    if isinstance(connection, ssl.SSLSocket) and event.assoc.is_acceptor:
+        try:
+            connection.do_handshake()
+        except OSError as error:
+            cause = getattr(error, "reason", None) or type(error).__name__
+            log("handshake failed", address=event.assoc.requestor.address, cause=cause)
+            transport.close()
+
+
+def _receive(connection: socket.socket, size: int) -> bytearray:
+    received = bytearray()
+    while len(received) < size:
+        if hasattr(socket, "TCP_QUICKACK"):
+            # DCMTK writes a PDU in two pieces, and holds the second back until the first is
+            # acknowledged, which would otherwise take 40 ms.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        piece = connection.recv(min(size - len(received), _READ_BYTES))
+        if not piece:
+            break
+        received += piece
+    return received
+
+
+class _Context(ssl.SSLContext):
+    def wrap_socket(self, sock: socket.socket, *args: Any, **options: Any) -> ssl.SSLSocket:
+        # A handshake in pynetdicom's one accepting thread would let a silent caller stop all.
+        options["do_handshake_on_connect"] = not options.get("server_side")
+        return super().wrap_socket(sock, *args, **options)
+
+
+def tls_context(tls: Tls | None, protocol: Any) -> ssl.SSLContext | None:
+    """Make a server's or a client's context, which demands a certificate that the CA signed."""
+    if tls is None:
+        return None
+    context = _Context(protocol)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.verify_mode = ssl.CERT_REQUIRED
+    try:
+        context.load_cert_chain(tls.cert, tls.key, password="")
+        context.load_verify_locations(tls.ca_file)
+    except OSError as error:
+        raise refusal(
+            Code.INVALID_SETTINGS,
+            f"tls.cert, tls.key or tls.ca_file cannot be loaded: {error}. Give PEM files, and a "
+            "key with no password.",
+        ) from error
+    return context

@@ -1,0 +1,172 @@
+"""What the node accepts: marks go into the queue, and the rest of their studies is held."""
+
+import socket
+import sqlite3
+import ssl
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pynetdicom import Association, _config, evt
+
+from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
+from mvcnet_server.pacs.node import connections, syntaxes
+from mvcnet_server.pacs.node.archive import SUCCESS, VERIFICATION, Archive
+from mvcnet_server.pacs.node.config import NodeConfig
+from mvcnet_server.pacs.node.held_images import HeldImages
+from mvcnet_server.pacs.node.identity import identity_of
+from mvcnet_server.pacs.node.jobs import Jobs
+from mvcnet_server.pacs.node.metrics import CALLERS_REFUSED, INSTANCES
+from mvcnet_server.telemetry import log
+
+_OUT_OF_RESOURCES, _NOT_UNDERSTOOD = 0xA700, 0xC000
+# Routers keep an association open. After such a pause, what they have sent counts as all.
+_PAUSE_SECONDS = 5
+
+
+@dataclass
+class _Sending:
+    """What one open association has brought."""
+
+    last_seen: dict[str, float] = field(default_factory=dict)  # by study
+    outcomes: Counter[str] = field(default_factory=Counter)
+
+
+class Listener:
+    """The node's C-STORE and C-ECHO service. `news` is set when a sender has finished."""
+
+    def __init__(self, config: NodeConfig, jobs: Jobs, held: HeldImages, archive: Archive) -> None:
+        self._config, self._jobs, self._held, self._archive = config, jobs, held, archive
+        self._sendings: dict[Association, _Sending] = {}
+        self._lock = threading.Lock()
+        self.news = threading.Event()
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Accept associations from the known callers for the length of the block."""
+        config = self._config
+        _config.UNRESTRICTED_STORAGE_SERVICE = True  # a study may hold any class
+        entity = connections.application_entity(config)
+        entity.require_called_aet = True
+        entity.add_supported_context(VERIFICATION)
+        handlers: Any = [
+            (evt.EVT_CONN_OPEN, connections.prepare_socket),
+            (evt.EVT_REQUESTED, self._negotiate),
+            (evt.EVT_REJECTED, _log_rejection),
+            (evt.EVT_C_STORE, self._store),
+            (evt.EVT_CONN_CLOSE, self._close),
+        ]
+        tls = connections.tls_context(config.tls, ssl.PROTOCOL_TLS_SERVER)
+        with explaining_address(config.host, config.port, "port"):
+            address = config.host, config.port
+            entity.start_server(address, block=False, ssl_context=tls, evt_handlers=handlers)
+        try:
+            yield
+        finally:
+            entity.shutdown()
+
+    def arriving_studies(self) -> set[str]:
+        """List the studies of which a sender may be about to send more."""
+        since = time.monotonic() - _PAUSE_SECONDS
+        with self._lock:
+            seen = [item for s in self._sendings.values() for item in s.last_seen.items()]
+        return {study_uid for study_uid, last_seen in seen if last_seen > since}
+
+    def _negotiate(self, event: evt.Event) -> None:
+        requestor: Any = event.assoc.requestor
+        if not self._is_known(requestor.primitive.calling_ae_title.strip(), requestor.address):
+            _log_rejection(event)
+            event.assoc.acse.send_reject(1, 1, 3)  # for good: the calling title is not recognised
+            event.assoc.kill()
+            return
+        delivery = self._archive.delivery
+        for context in requestor.primitive.presentation_context_definition_list:
+            if delivery and context.abstract_syntax in syntaxes.RETRIEVED:
+                delivery.syntaxes_known += context.transfer_syntax
+            # pynetdicom accepts the first. Setting the list anew would check each UID again.
+            first = delivery.syntax if delivery else None
+            context.transfer_syntax[:] = syntaxes.by_preference(context.transfer_syntax, first)
+
+    def _is_known(self, title: str, address: str) -> bool:
+        for caller in (self._config.pacs, *self._config.callers):
+            with suppress(OSError):
+                if caller.ae_title == title and address in _addresses(caller.host):
+                    return True
+        return False
+
+    def _store(self, event: evt.Event) -> int:
+        data, request = event.encoded_dataset(), event.request
+        is_moved = getattr(request, "MoveOriginatorApplicationEntityTitle", None)
+        with suppress(MvcnetError):  # a corrupt header is refused below
+            if self._archive.take(event, data) and is_moved == self._config.ae_title:
+                return SUCCESS
+        with self._lock:
+            sending = self._sendings.setdefault(event.assoc, _Sending())
+        try:
+            outcome, status = self._accept(request, data, sending)
+        except (OSError, sqlite3.Error) as error:
+            log("instance not stored", error)
+            outcome, status = "refused_disk_error", _OUT_OF_RESOURCES
+        sending.outcomes[outcome] += 1
+        INSTANCES.labels(outcome).inc()
+        return status
+
+    def _accept(self, request: Any, data: bytes, sending: _Sending) -> tuple[str, int]:
+        identity, uid = identity_of(data), str(request.AffectedSOPInstanceUID)
+        if identity is None:
+            return "refused_unreadable", _NOT_UNDERSTOOD
+        if identity.is_own:
+            return "own_report", SUCCESS
+        with self._lock:
+            sending.last_seen[identity.series.study_uid] = time.monotonic()
+        if request.AffectedSOPClassUID not in syntaxes.MARKS:
+            is_kept = self._held.keep(identity.series, uid, data)
+            return ("held", SUCCESS) if is_kept else ("refused_no_room", _OUT_OF_RESOURCES)
+        if len(data) > MAX_ANNOTATION_BYTES:
+            return "refused_too_large", _OUT_OF_RESOURCES
+        job_id = self._jobs.accept(
+            identity.series.study_uid, uid, data, self._config.settle_seconds
+        )
+        log("mark accepted", job=job_id)
+        return "mark", SUCCESS
+
+    def _close(self, event: evt.Event) -> None:
+        with self._lock:
+            sending = self._sendings.pop(event.assoc, None)
+        if sending:
+            log(
+                "instances received", address=event.assoc.requestor.address, counts=sending.outcomes
+            )
+            self.news.set()
+
+
+@contextmanager
+def explaining_address(host: str, port: int, key: str) -> Iterator[None]:
+    """Say which setting is at fault where the node cannot listen."""
+    try:
+        yield
+    except (OSError, OverflowError) as error:
+        raise refusal(
+            Code.INVALID_SETTINGS,
+            f"The node cannot listen on {host}:{port} ({error}). Change {key} or its host.",
+        ) from error
+
+
+def _addresses(host: str) -> set[object]:
+    return {found[4][0] for found in socket.getaddrinfo(host, None)}
+
+
+def _log_rejection(event: evt.Event) -> None:
+    request: Any = event.assoc.requestor.primitive
+    CALLERS_REFUSED.inc()
+    log(
+        "caller refused",
+        address=event.assoc.requestor.address,
+        calling=request.calling_ae_title,
+        called=request.called_ae_title,
+    )
