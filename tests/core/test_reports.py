@@ -8,13 +8,14 @@ import SimpleITK as sitk
 
 from mvcnet.geometry import Grid
 from mvcnet.reports.dicom.sides import side_of
+from mvcnet.scan.files import in_memory
 from mvcnet.schema import Lesion
 from tests.support import phantoms
 from tests.support.checks import NODULES, SOLID, refused
 from tests.support.mark_files import item
 from tests.support.phantoms import LESION, series
 from tests.support.reports import assert_valid, reports_of
-from tests.support.rewriting import multi_frame
+from tests.support.rewriting import multi_frame, to_bytes
 
 
 def test_a_real_report_holds_the_result_and_is_filed_in_the_study(lidc, client, tmp_path):
@@ -153,6 +154,32 @@ def test_every_object_keeps_what_files_it_under_its_patient_and_study(client, tm
     for dataset in reports_of(diagnosis):
         assert {keyword: dataset.get(keyword) for keyword in kept} == kept
         assert dataset.OtherPatientIDsSequence[0].PatientID == "Nr. ä1"
+    assert_valid(diagnosis, tmp_path)
+
+
+def test_an_anonymisers_leavings_give_valid_objects(client, tmp_path):
+    """Each image has a series of its own, no method is named, and the weight has a comma."""
+    images = series(phantoms.blob("solid", 12))
+    for image in images:
+        image.SeriesInstanceUID, image.FrameOfReferenceUID = pydicom.uid.generate_uid(), "1.2.3"
+        image.PatientIdentityRemoved, image.DeidentificationMethod = "YES", ""
+        image.PatientAge, image.PatientWeight = "061Y", "7777.5"
+    files = [
+        in_memory(f"{number}.dcm", to_bytes(image).replace(b"7777.5", b"70,500", 1))
+        for number, image in enumerate(images)
+    ]
+    diagnosis = client.diagnose(files, LESION, include=["report"])
+    seg = reports_of(diagnosis)[-1]
+    assert (seg.PatientIdentityRemoved, seg.PatientAge, seg.get("PatientWeight")) == (
+        "YES",
+        "061Y",
+        None,
+    )
+    series_of = {image.SOPInstanceUID: image.SeriesInstanceUID for image in images}
+    assert len(seg.ReferencedSeriesSequence) == seg.NumberOfFrames
+    for named in seg.ReferencedSeriesSequence:
+        (image,) = named.ReferencedInstanceSequence
+        assert series_of[image.ReferencedSOPInstanceUID] == named.SeriesInstanceUID
     assert_valid(diagnosis, tmp_path)
 
 

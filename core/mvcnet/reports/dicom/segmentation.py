@@ -38,10 +38,7 @@ def segmentation(
         for number, indexes in enumerate(slices_of, 1)
         for index in indexes
     ]
-    images = item(
-        SeriesInstanceUID=series.source.SeriesInstanceUID,
-        ReferencedInstanceSequence=series.references([scan.frames[index] for index in used]),
-    )
+    images = series.references([scan.frames[index] for index in used], "ReferencedInstanceSequence")
     # Without a frame of reference, each frame's source image places it. None is made up.
     frame_uid = series.source.get("FrameOfReferenceUID") or None
     indicator = series.source.get("PositionReferenceIndicator", "") if frame_uid else None
@@ -55,7 +52,7 @@ def segmentation(
         ContentCreatorName="",
         FrameOfReferenceUID=frame_uid,
         PositionReferenceIndicator=indicator,
-        ReferencedSeriesSequence=[images],
+        ReferencedSeriesSequence=images,
         SegmentationType="BINARY",
         SegmentsOverlap="NO",
         SegmentSequence=[

@@ -1,10 +1,14 @@
 """What all results of one scan have in common: their patient, study, equipment and series."""
 
 import hashlib
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydicom import DataElement, Dataset
+from pydicom.config import RAISE
 
 from mvcnet import __version__
 from mvcnet.errors import Code, refusal
@@ -35,14 +39,16 @@ _KEPT = (
     "DeidentificationMethodCodeSequence", "LongitudinalTemporalInformationModified",
     "PatientSpeciesDescription", "PatientSpeciesCodeSequence", "PatientBreedDescription",
     "PatientBreedCodeSequence", "BreedRegistrationSequence", "ResponsiblePerson",
-    "ResponsiblePersonRole", "ResponsibleOrganization", "PatientSexNeutered", "PatientAge",
-    "PatientSize", "PatientWeight", "AdmissionID", "IssuerOfAdmissionIDSequence",
+    "ResponsiblePersonRole", "ResponsibleOrganization", "PatientSexNeutered",
+    "AdmissionID", "IssuerOfAdmissionIDSequence",
     "StudyDescription", "IssuerOfAccessionNumberSequence", "ProcedureCodeSequence",
     "TimezoneOffsetFromUTC", "ClinicalTrialSponsorName", "ClinicalTrialProtocolID",
     "ClinicalTrialProtocolName", "ClinicalTrialSiteID", "ClinicalTrialSiteName",
     "ClinicalTrialSubjectID", "ClinicalTrialSubjectReadingID", "ClinicalTrialTimePointID",
     "ClinicalTrialTimePointDescription",
 )  # fmt: skip
+# A weight such as "70,5" is no reason to refuse a report.
+_KEPT_IF_VALID = ("PatientAge", "PatientSize", "PatientWeight")
 
 
 def derived_uid(*parts: object) -> str:
@@ -91,11 +97,27 @@ class ResultSeries:
             **dict.fromkeys(_MAY_BE_EMPTY, ""),
             **values,
         )
-        for keyword in (*_MAY_BE_EMPTY, *_KEPT):
-            if keyword in self.source:
-                dataset.add(_as_text(self.source[keyword]))
+        dataset.update(self._patient_and_study)
         dataset.set_original_encoding(False, True, ["UTF8"])
         return dataset
+
+    @cached_property
+    def _patient_and_study(self) -> Dataset:
+        copied, source = Dataset(), self.source
+        for keyword in (*_MAY_BE_EMPTY, *_KEPT):
+            if keyword in source:
+                copied.add(_as_text(source[keyword]))
+        for keyword in _KEPT_IF_VALID:
+            with suppress(KeyError, TypeError, ValueError, OverflowError):
+                found = source[keyword]
+                copied.add(DataElement(found.tag, found.VR, found.value, validation_mode=RAISE))
+        # Anonymisers leave the method empty, which an object that says it is anonymous may not.
+        if not copied.get("DeidentificationMethod"):
+            copied.pop("DeidentificationMethod", None)
+            is_coded = copied.get("DeidentificationMethodCodeSequence")
+            if copied.get("PatientIdentityRemoved") == "YES" and not is_coded:
+                copied.DeidentificationMethod = "Not stated in the source images"
+        return copied
 
     def reference(self, frame: Frame, **values: Any) -> Dataset:
         """Build the item that refers to the image of one of the scan's slices."""
@@ -103,15 +125,21 @@ class ResultSeries:
         if not instance_uid:
             raise _lacks("SOPInstanceUID")
         return item(
-            ReferencedSOPClassUID=self.source.SOPClassUID,
+            ReferencedSOPClassUID=frame.text(tags.SOP_CLASS_UID) or self.source.SOPClassUID,
             ReferencedSOPInstanceUID=instance_uid,
             **values,
         )
 
-    def references(self, frames: list[Frame]) -> list[Dataset]:
-        """Refer once to each image that holds one of these slices."""
-        images = {frame.text(tags.SOP_INSTANCE_UID): frame for frame in frames}
-        return [self.reference(frame) for frame in images.values()]
+    def references(self, frames: list[Frame], keyword: str) -> list[Dataset]:
+        """Refer once to each image of these slices, in the sequence `keyword` of its series' item.
+
+        Some anonymisers give each image of a scan a series of its own.
+        """
+        by_series = defaultdict(list)
+        for frame in {frame.text(tags.SOP_INSTANCE_UID): frame for frame in frames}.values():
+            series_uid = frame.text(tags.SERIES_UID) or self.source.SeriesInstanceUID
+            by_series[series_uid].append(self.reference(frame))
+        return [item(SeriesInstanceUID=uid, **{keyword: found}) for uid, found in by_series.items()]
 
 
 def _as_text(element: DataElement) -> DataElement:

@@ -64,11 +64,8 @@ def structured_report(
     centers = [np.array(lesion.result.center_lps_mm) for lesion in lesions]
     frames = [scan.frames[scan.grid.nearest_slice(center)[0]] for center in centers]
     groups = [_group(*pair, series) for pair in zip(lesions, frames, strict=True)]
-    images = item(
-        SeriesInstanceUID=series.source.SeriesInstanceUID,
-        ReferencedSOPSequence=series.references(frames),
-    )
-    study = item(StudyInstanceUID=series.source.StudyInstanceUID, ReferencedSeriesSequence=[images])
+    images = series.references(frames, "ReferencedSOPSequence")
+    study = item(StudyInstanceUID=series.source.StudyInstanceUID, ReferencedSeriesSequence=images)
     return series.new_object(
         "report",
         SOPClassUID=Comprehensive3DSRStorage,
