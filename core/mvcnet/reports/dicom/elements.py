@@ -33,6 +33,23 @@ def item(**values: Any) -> Dataset:
     return dataset
 
 
+def concept(value: str, scheme: str, meaning: str) -> Coded:
+    """Name a coded concept in the order in which the standard prints it."""
+    return Coded(value=value, scheme=scheme, meaning=meaning)
+
+
+def grey_pixels(bits: int) -> dict[str, Any]:
+    """Give the attributes that describe unsigned grey pixels of this many bits."""
+    return {
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "BitsAllocated": bits,
+        "BitsStored": bits,
+        "HighBit": bits - 1,
+        "PixelRepresentation": 0,
+    }
+
+
 def encoded(dataset: Dataset) -> bytes:
     """Encode a dataset, without a file's preamble and meta information."""
     buffer = _buffer()
@@ -80,8 +97,3 @@ def _buffer() -> DicomBytesIO:
     buffer = DicomBytesIO()
     buffer.is_implicit_VR, buffer.is_little_endian = False, True
     return buffer
-
-
-def concept(value: str, scheme: str, meaning: str) -> Coded:
-    """Name a coded concept in the order in which the standard prints it."""
-    return Coded(value=value, scheme=scheme, meaning=meaning)

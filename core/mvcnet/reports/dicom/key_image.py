@@ -12,7 +12,7 @@ from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from mvcnet.geometry import Array, Grid, Region, ViewSpec, cut_views, format_point
-from mvcnet.reports.dicom.elements import plain_text
+from mvcnet.reports.dicom.elements import grey_pixels, plain_text
 from mvcnet.reports.dicom.lesions import RESEARCH_ONLY, ReportedLesion
 from mvcnet.reports.dicom.series import ResultSeries
 from mvcnet.reports.dicom.sides import direction_letter, side_of
@@ -84,12 +84,7 @@ def key_image(
         BurnedInAnnotation="NO",
         Rows=picture.height,
         Columns=picture.width,
-        SamplesPerPixel=1,
-        PhotometricInterpretation="MONOCHROME2",
-        BitsAllocated=8,
-        BitsStored=8,
-        HighBit=7,
-        PixelRepresentation=0,
+        **grey_pixels(bits=8),
         WindowCenter="128",
         WindowWidth="256",
         PixelData=picture.tobytes(),

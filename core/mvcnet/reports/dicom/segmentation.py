@@ -9,7 +9,7 @@ from pydicom.uid import SegmentationStorage
 
 from mvcnet.geometry import Array, Grid
 from mvcnet.model import Manifest
-from mvcnet.reports.dicom.elements import concept, decimals, item, long_string
+from mvcnet.reports.dicom.elements import concept, decimals, grey_pixels, item, long_string
 from mvcnet.reports.dicom.lesions import ReportedLesion
 from mvcnet.reports.dicom.rasterising import voxels_inside
 from mvcnet.reports.dicom.series import ResultSeries
@@ -73,12 +73,7 @@ def segmentation(
         NumberOfFrames=len(frames),
         Rows=scan.grid.rows,
         Columns=scan.grid.columns,
-        SamplesPerPixel=1,
-        PhotometricInterpretation="MONOCHROME2",
-        BitsAllocated=1,
-        BitsStored=1,
-        HighBit=0,
-        PixelRepresentation=0,
+        **grey_pixels(bits=1),
         LossyImageCompression="01" if series.source.get("LossyImageCompression") == "01" else "00",
         PixelData=_packed(list(drawn.values()), len(frames), scan.grid),
     )
