@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
+import numpy as np
+
 from mvcnet import pipeline
 from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.geometry import Region
 from mvcnet.marks import Marks, MarkSource, read_marks
 from mvcnet.scan import ScanSource
 from mvcnet.schema import Diagnosis, Lesion, Options
@@ -50,7 +53,10 @@ def _lesion(given: object) -> Lesion:
     unknown = [name for name in given if name not in Lesion.model_fields]
     if unknown:
         raise _not_a_lesion(f"A lesion has no field {unknown[0]!r}.")
-    return Lesion(**given)
+    # A DataFrame's cells are numpy's numbers, which pydantic would not take for an id.
+    return Lesion(
+        **{name: v.item() if isinstance(v, np.generic) else v for name, v in given.items()}
+    )
 
 
 def _not_a_lesion(cause: str) -> MvcnetError:
@@ -60,6 +66,16 @@ def _not_a_lesion(cause: str) -> MvcnetError:
         f"list of them. Its fields are {', '.join(Lesion.model_fields)}. A table of lesions goes "
         "to diagnose_table, and a file of marks to annotations.",
     )
+
+
+def check_regions(regions: Sequence[Region], extras: object, kind: type) -> None:
+    """Refuse anything but a list of Regions, with `extras` of this kind."""
+    is_list = isinstance(regions, Sequence) and all(isinstance(one, Region) for one in regions)
+    if not (is_list and regions and isinstance(extras, kind)):
+        raise refusal(
+            Code.INVALID_REQUEST,
+            f"Give a list of one or more Regions, and then a mvcnet.schema.{kind.__name__}.",
+        )
 
 
 def targets_of(

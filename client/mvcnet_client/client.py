@@ -11,7 +11,7 @@ from mvcnet.marks import MarkSource
 from mvcnet.model import Device, ServedModel
 from mvcnet.scan import ScanSource
 from mvcnet.schema import Diagnosis, Extra, HeldScan, MarkChoice, Options, PacsRequest, Source
-from mvcnet_client.call_arguments import Lesions, Question, listed
+from mvcnet_client.call_arguments import Lesions, Question, check_regions, listed
 from mvcnet_client.cohorts import diagnose_cohort
 from mvcnet_client.gateway import Gateway, open_local
 from mvcnet_client.library_calls import LibraryCalls
@@ -193,6 +193,7 @@ class Client(LibraryCalls):
         >>> from mvcnet.schema import Options
         >>> client.diagnose_regions([region], Options(similar=3))
         """
+        check_regions(regions, options, Options)
         diagnosis = self._gateway.diagnose_regions(regions, with_pictures(options))
         return make_showable(diagnosis, options, self._gateway)
 

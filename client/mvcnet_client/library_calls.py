@@ -15,7 +15,7 @@ from mvcnet.scan.opening import scan_files
 from mvcnet.schema import Labelling, MarkChoice, StoredLesion
 from mvcnet.schema.library import Addition, Import, ImportedLesion, LesionFilter
 from mvcnet.tables import stored_side_mm
-from mvcnet_client.call_arguments import Lesions, listed, targets_of
+from mvcnet_client.call_arguments import Lesions, check_regions, listed, targets_of
 from mvcnet_client.gateway import Gateway
 
 _LOG = logging.getLogger("mvcnet")
@@ -69,6 +69,7 @@ class LibraryCalls:
         >>> from mvcnet.schema import Labelling
         >>> client.add_regions([region], Labelling(label="hamartoma"))
         """
+        check_regions(regions, labelling, Labelling)
         return self._gateway.add_regions(regions, labelling)
 
     def list_lesions(

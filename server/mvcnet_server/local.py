@@ -102,7 +102,7 @@ class LocalGateway:
         """Diagnose Regions that come without their scan. A report needs the patient."""
         include = tuple(extra for extra in options.include if extra != "report")
         options = options.model_copy(update={"include": include})
-        return pipeline.diagnose_regions(self.examiner, _some(regions), options)
+        return pipeline.diagnose_regions(self.examiner, regions, options)
 
     def diagnose_in_pacs(self, name: str, request: PacsRequest) -> Diagnosis:
         """Refuse, since a PACS is a running gateway's business."""
@@ -131,11 +131,11 @@ class LocalGateway:
 
     def add_regions(self, regions: Sequence[Region], labelling: Labelling) -> list[StoredLesion]:
         """Add Regions to the library, which is made if there is none."""
-        return self._lesions.open().add(_some(regions), labelling)
+        return self._lesions.open().add(regions, labelling)
 
     def import_regions(self, regions: Sequence[Region], table: Import) -> list[ImportedLesion]:
         """Add those of a table's Regions that are new."""
-        return self._lesions.open().import_regions(_some(regions), table)
+        return self._lesions.open().import_regions(regions, table)
 
     def lesion_page(self, wanted: LesionFilter, after: int, limit: int) -> StoredLesions:
         """List one page of the library."""
@@ -165,12 +165,6 @@ class LocalGateway:
         if kind == "reference":
             return png(enlarged_picture(read_picture(self._settings.model_repository, int(name))))
         return png(lesion_picture(self.get_region(name)))
-
-
-def _some(regions: Sequence[Region]) -> Sequence[Region]:
-    if not regions:
-        raise refusal(Code.INVALID_REQUEST, "Give at least one Region.")
-    return regions
 
 
 @contextmanager

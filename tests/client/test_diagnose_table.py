@@ -52,6 +52,7 @@ def test_every_kind_of_table_gives_the_same_results(local, cubes, tmp_path):
         with_paths.to_dict("records"),
         cubes.to_dict("list"),
         pl.from_pandas(cubes),
+        pl.DataFrame(with_paths.to_dict("list")),
         pa.Table.from_pandas(cubes),
         *tmp_path.glob("t.*"),
     ]
@@ -87,6 +88,13 @@ def test_a_frame_comes_back_with_its_types_order_and_index(local, cubes, index, 
     pd.testing.assert_frame_equal(frame, before)
     assert results["error"].isna().all() and (results["volume_mm3"] > 20).all()
     assert "'error' is now 'given_error'" in caplog.text
+
+
+def test_binned_ages_come_back_as_ordered_text(local, cubes):
+    results = local.diagnose_table(
+        cubes.assign(age=pd.cut([70, 9, 50], [5, 10, 60, 99]))
+    ).to_pandas()
+    assert list(results["age"].sort_values()) == ["(5, 10]", "(10, 60]", "(60, 99]"]
 
 
 def test_polars_gets_its_own_columns_back(local, cubes):
@@ -125,6 +133,7 @@ def test_a_table_with_no_rows_has_the_same_columns(local, cubes):
     ("table", "words"),
     [
         (np.zeros((2, 4)), "list of dicts"),
+        (pd.Series({"scan": "a", "x_mm": 1}), "Series"),
         (pl.LazyFrame({"scan": ["a"]}), "LazyFrame"),
         ({"scan": "a", "x_mm": 1}, "single row in a list"),
         ([{"scan": "a", "x_mm": 1, "y_mm": 2}], "z_lps_mm"),
@@ -158,6 +167,7 @@ def test_batch_writes_that_table_and_it_is_a_lesion_table_again(cli, cubes, tmp_
     assert pyarrow.parquet.read_table(tmp_path / "o.parquet").to_pylist() == expected.to_pylist()
     rows = list(csv.DictReader((tmp_path / "o.csv").read_text().splitlines()))
     assert [row["code"] for row in rows] == ["007", "'=1+1", ""]
+    assert list(rows[0])[: own.shape[1]] == list(own)
     assert rows[0]["similar_labels"] == "malignant malignant"
     assert list(map(float, rows[0]["similarities"].split())) == expected["similarities"][0].as_py()
     assert {"lesion_id", "patient_id", "scan", "series_uid", "given_label"} <= rows[0].keys()

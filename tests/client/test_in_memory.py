@@ -124,6 +124,17 @@ def test_a_lesion_of_another_type_is_told_what_is_taken(local, chest, lesions):
         local.diagnose(chest, lesions)
 
 
+def test_a_dict_may_hold_a_frames_own_numbers(local, image):
+    lesion = {"id": np.int64(7), "center_lps_mm": pd.Series(NODULE.center_lps_mm)}
+    assert local.diagnose(image, lesion).lesions[0].id == "7"
+
+
+def test_regions_of_another_type_are_refused(local):
+    for call in (local.diagnose_regions, local.add_regions):
+        with refused("invalid_request", "Regions"):
+            call([np.zeros((9, 9, 9))], {})
+
+
 @pytest.mark.parametrize(("ending", "packer"), [("bz2", "bzip2"), ("xz", "xz")])
 def test_an_archive_that_is_not_read_is_named(local, lidc, tmp_path, ending, packer):
     with tarfile.open(path := tmp_path / f"ct.tar.{ending}", f"w:{ending}") as archive:

@@ -22,7 +22,6 @@ class Cohort:
     folder: Path
     # Arrow arrays where the table had types, and lists of text for CSV and Excel.
     own_columns: Sequence[tuple[str, Any]]
-    has_types: bool = False
     metadata: Mapping[bytes, bytes] = field(default_factory=dict)  # of the Arrow schema
 
 
@@ -50,7 +49,7 @@ def read_cohort(table: Any, scans: str | os.PathLike[str] | None = None) -> Coho
 
 def _typed_cohort(table: Any, name: str, folder: Path) -> Cohort:
     columns = list(zip(table.column_names, table.columns, strict=True))
-    return Cohort(lesion_rows(table, name), folder, columns, True, table.schema.metadata or {})
+    return Cohort(lesion_rows(table, name), folder, columns, table.schema.metadata or {})
 
 
 def _text_columns(rows: Sequence[Row]) -> list[tuple[str, list[str | None]]]:

@@ -37,45 +37,49 @@ class Results:
         """Build a pyarrow Table, whose columns keep their types even if every row failed."""
         import pyarrow
 
-        own, added, new_names = self._joined()
-        if not self.cohort.has_types:
-            own = {name: pyarrow.array(cells, pyarrow.string()) for name, cells in own.items()}
-        arrays = {name: pyarrow.array(cells, _arrow_type(name)) for name, cells in added.items()}
-        return pyarrow.table(own | arrays, metadata=_renamed(self.cohort.metadata, new_names))
+        columns, new_names = self._joined()
+        own = {new_names.get(name, name) for name, _ in self.cohort.own_columns}
+        for name, cells in columns.items():
+            if isinstance(cells, list):
+                is_text = name in own and name not in RESTATED_COLUMNS
+                columns[name] = pyarrow.array(cells, "string" if is_text else _arrow_type(name))
+        return pyarrow.table(columns, metadata=_renamed(self.cohort.metadata, new_names))
 
     def write_csv(self, path: Path) -> None:
         """Write the table as CSV, in which spaces part the members of a list."""
-        own, added, _ = self._joined()
-        if self.cohort.has_types:
-            own = {name: cells.to_pylist() for name, cells in own.items()}
-        added |= {name: [_spaced(members) for members in added[name]] for name in NEIGHBOURS}
-        columns = own | added
-        lines = zip(*columns.values(), strict=True)
+        columns, _ = self._joined()
+        columns |= {name: [_spaced(members) for members in columns[name]] for name in NEIGHBOURS}
+        lists = [c if isinstance(c, list) else c.to_pylist() for c in columns.values()]
+        lines = zip(*lists, strict=True)
         write_table(path, [dict(zip(columns, cells, strict=True)) for cells in lines])
 
-    def _joined(self) -> tuple[dict[str, Any], dict[str, list[Any]], dict[str, str]]:
-        """Give the caller's columns, the added ones, and the new names of any that had to move.
+    def _joined(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """Give all the columns, and the new names of those of the caller's that had to move.
 
         A result's name always means the result, so a column of the caller's gives way to it.
         """
-        added, own, new_names = self._added(), {}, {}
+        added, new_names = self._added(), {}
+        own: dict[str, Any] = {}
         taken = {*added, *(name for name, _ in self.cohort.own_columns)}
         for name, cells in self.cohort.own_columns:
-            if name in RESTATED_COLUMNS and not self.cohort.has_types:
-                continue  # the added column has the same cells, and numbers as numbers
             if name in (*RESTATED_COLUMNS, "given_label") and name not in own:
-                del added[name]
-            new_name = name
-            if name in added or name in own:
+                restated = added.pop(name)
+                # Of a file's text, the restated cells are the same, but have numbers as numbers.
+                is_as_good = name in RESTATED_COLUMNS and isinstance(cells, list)
+                own[name] = restated if is_as_good else cells
+            elif name in added or name in own:
+                new_name = name
                 while new_name in taken:
                     new_name = f"given_{new_name}"
                 taken.add(new_name)
                 new_names[name] = new_name
-            own[new_name] = cells
+                own[new_name] = cells
+            else:
+                own[name] = cells
         if new_names:
             moves = ", ".join(f"{old!r} is now {new!r}" for old, new in new_names.items())
             _LOG.warning("The results have columns of the same names as yours, so %s.", moves)
-        return own, added, new_names
+        return own | added, new_names
 
     def _added(self) -> dict[str, list[Any]]:
         rows = self.cohort.rows

@@ -91,7 +91,11 @@ def _shared(
     waiting = {}
     try:
         for scan in scans:
-            future = pool.submit(_work_on, scan)
+            try:
+                future = pool.submit(_work_on, scan)
+            except BrokenExecutor as error:
+                future = Future()
+                future.set_exception(error)
             waiting[future] = scan
             future.add_done_callback(ended.put)  # which cancelling calls too
         last_first, has_warned = reversed(list(waiting)), False

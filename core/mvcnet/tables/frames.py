@@ -13,18 +13,20 @@ def as_arrow(table: Any) -> Any:
     """
     import pyarrow
 
-    is_pandas = type(table).__module__.partition(".")[0] == "pandas" and hasattr(table, "columns")
+    frames = [kind for kind in type(table).__mro__ if kind.__name__ == "DataFrame"]
+    library = frames[-1].__module__.partition(".")[0] if frames else None
     try:
-        if is_pandas:
+        if library == "pandas":
             return _from_pandas(table)
         if isinstance(table, Mapping):
             return pyarrow.table({str(name): _column(cells) for name, cells in table.items()})
         if isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
             names = dict.fromkeys(name for row in table for name in row)
             return as_arrow({name: [row.get(name) for row in table] for name in names})
-        if hasattr(table, "to_arrow"):  # polars, whose stream has types that pandas cannot take
-            return pyarrow.table(table.to_arrow())
-        if hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
+        if library == "polars":
+            return _from_polars(table)
+        is_one_column = len(getattr(table, "shape", ())) == 1
+        if hasattr(table, "__arrow_c_stream__") and not is_one_column:
             return pyarrow.table(table)
     except (pyarrow.ArrowException, TypeError, ValueError) as error:
         raise refusal(Code.INVALID_TABLE, f"The table cannot be read: {error}") from error
@@ -42,9 +44,23 @@ def _from_pandas(frame: Any) -> Any:
     frame = frame.set_axis([str(name) for name in frame.columns], axis="columns")
     for position, dtype in enumerate(frame.dtypes):
         cells = frame.iloc[:, position]
-        if dtype.kind == "O" and _typed(cells) is None:
+        if dtype.name == "category" and dtype.categories.dtype.name == "interval":
+            # What pandas.cut gives. Arrow takes it, but cannot turn it back into a DataFrame.
+            frame.isetitem(position, cells.cat.rename_categories(str))
+        elif dtype.kind == "O" and _typed(cells) is None:
             frame.isetitem(position, cells.astype(object).map(str, na_action="ignore"))
     return pyarrow.Table.from_pandas(frame)
+
+
+def _from_polars(frame: Any) -> Any:
+    """polars would hand over a column of Python objects as their addresses."""
+    import pyarrow
+
+    columns = {
+        series.name: _column(series.to_list()) if series.dtype.is_object() else series.to_arrow()
+        for series in frame.get_columns()
+    }
+    return pyarrow.table(columns)
 
 
 def _column(cells: Sequence[Any]) -> Any:
