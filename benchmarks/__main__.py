@@ -13,6 +13,7 @@ SECTIONS = (
     "inputs",
     "engine",
     "commands",
+    "cohort",
     "viewer",
     "pacs",
     "node",
