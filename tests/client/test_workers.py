@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 
 from tests.support.checks import refused
-from tests.support.manual import python_blocks
+from tests.support.manual import code_blocks
 from tests.support.services import wait_until
 
 
@@ -81,7 +81,7 @@ def test_a_killed_batch_leaves_no_worker(real_data, tmp_path):
 def test_the_manuals_code_for_dask(cohort, expected):
     import distributed
 
-    (code,) = [block for block in python_blocks("notebook.md") if "map_partitions" in block]
+    (code,) = [block for _, block in code_blocks("notebook.md") if "map_partitions" in block]
     names = {"lesions": cohort, "__name__": "__main__"}
     loopback = {
         "host": "127.0.0.1",
