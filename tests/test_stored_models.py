@@ -10,7 +10,7 @@ import pytest
 from mvcnet.geometry import Region
 from mvcnet.model import EmbeddedEngine, assess, read_manifest
 from mvcnet.model.reference import read_picture
-from mvcnet_export.repository import read_figures
+from mvcnet_export.figures import read_figures
 from mvcnet_training.networks.checkpoint import load_checkpoint
 from mvcnet_training.networks.graphs import TorchEngine
 
@@ -53,6 +53,5 @@ def test_version_2_with_an_outliner_attributes_and_pictures():
     ("version", "name"), [(1, "model-repository-1-with-gate"), (2, "model-repository-2")]
 )
 def test_an_evaluation_still_gives_a_manifest_its_figures(version, name):
-    assert (
-        read_figures(STORED / f"evaluation-{version}.json") == read_manifest(STORED / name).figures
-    )
+    figures = read_figures(STORED / f"evaluation-{version}.json", load_checkpoint(STORED / name))
+    assert figures == read_manifest(STORED / name).figures

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mvcnet.cli import Commands, add_command, add_overwrite_argument
 from mvcnet.errors import Code, refusal
+from mvcnet_training.commands import add_labels_argument
 
 
 def register(commands: Commands) -> None:
@@ -24,7 +25,8 @@ def register(commands: Commands) -> None:
         help="keep a small picture of each reference lesion, which shows a patient's pixels",
     )
     parser.add_argument("--scans", type=Path, help="the scans' folder (default: the table's)")
-    parser.add_argument("--evaluation", type=Path, help="an evaluation.json, for the manifest")
+    add_labels_argument(parser)
+    parser.add_argument("--evaluation", type=Path, help="its evaluation.json, for the manifest")
     parser.add_argument("--fused", action="store_true", help="also write one graph, for GPUs")
     add_overwrite_argument(parser)
     summary = "copy a model beside those in a Triton repository"
@@ -41,8 +43,10 @@ def _add_to_triton(args: Namespace) -> None:
 
 def _export(args: Namespace) -> None:
     from mvcnet.saving import Output
-    from mvcnet_export.repository import export, read_figures
+    from mvcnet_export.figures import read_figures
+    from mvcnet_export.repository import export
     from mvcnet_training.data.examples import load_examples, room_for
+    from mvcnet_training.data.labels import check_mapping, parse_mapping, relabelled
     from mvcnet_training.networks.checkpoint import load_checkpoint
     from mvcnet_training.networks.outliner import OUTLINER_SPEC
 
@@ -50,11 +54,15 @@ def _export(args: Namespace) -> None:
         raise refusal(Code.INVALID_SETTINGS, "--pictures needs the lesions' table, as --lesions.")
     Output(args.output, "export", args.overwrite).check()
     checkpoint = load_checkpoint(args.checkpoint)
+    figures = read_figures(args.evaluation, checkpoint) if args.evaluation else {}
     recipe = checkpoint.network.blueprint.recipe
     columns = [recipe.rating.column] if recipe.rating else []
     side_mm = room_for(recipe.views, OUTLINER_SPEC if checkpoint.outliner else None)
     examples = load_examples(args.lesions, side_mm, columns, args.scans) if args.lesions else []
-    figures = read_figures(args.evaluation) if args.evaluation else {}
+    mapping = parse_mapping(args.labels)
+    check_mapping(examples, mapping)
+    as_in_training = checkpoint.provenance.labels if checkpoint.provenance else {}
+    examples = relabelled(examples, mapping or as_in_training)
     manifest, difference = export(
         checkpoint, args.output, examples, figures, args.fused, args.pictures, args.overwrite
     )

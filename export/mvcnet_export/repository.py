@@ -1,8 +1,8 @@
 """Writes a model repository beside its target, checks it, and only then puts it in place."""
 
-import json
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -62,33 +62,18 @@ def export(
         )
         (draft / ENSEMBLE / "config.pbtxt").write_text(ensemble_config(manifest))
         _write_reference(checkpoint, examples, draft, with_pictures)
-        (draft / WEIGHTS_FILE).write_bytes(checkpoint.to_bytes())
+        (draft / WEIGHTS_FILE).write_bytes(_without_patients(checkpoint).to_bytes())
         (draft / MANIFEST_FILE).write_text(
             manifest.model_dump_json(indent=1) + "\n", encoding="utf-8"
         )
     return manifest, difference
 
 
-def read_figures(path: Path) -> dict[str, Any]:
-    """The part of an evaluation.json that goes into a manifest."""
-    try:
-        figures = json.loads(path.read_bytes())
-        labelled = figures["label_rules"]["label column"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise refusal(
-            Code.INVALID_SETTINGS, f"{path} is not a file of `mvcnet evaluate`."
-        ) from error
-    kept = (
-        "seeds",
-        "neighbour_precision",
-        "neighbour_gap",
-        "robustness",
-        "abstention",
-        "attributes",
-        "agreement_with_readers",
-        "diagnoses",
-    )
-    return dict(labelled) | {key: figures[key] for key in kept if key in figures}
+def _without_patients(checkpoint: Checkpoint) -> Checkpoint:
+    """An export is passed on, and the hash of a short id gives the id away."""
+    if checkpoint.provenance is None:
+        return checkpoint
+    return replace(checkpoint, provenance=checkpoint.provenance.model_copy(update={"patients": ()}))
 
 
 def _check_replaceable(target: Path) -> None:

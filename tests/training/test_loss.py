@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from mvcnet_training.fitting.loss import contrastive_loss, supervised_loss
-from mvcnet_training.fitting.stage import learning_rate
+from mvcnet_training.fitting.classifier.loss import contrastive_loss, supervised_loss
+from mvcnet_training.fitting.classifier.stage import learning_rate
 from mvcnet_training.networks.classifier import Blueprint, MVCNet, projector
 from mvcnet_training.recipes.recipe import load_recipe
 

@@ -86,7 +86,7 @@ def test_the_outliner_never_sees_the_scored_fold(cli, masked, given, exported, m
         return trained
 
     monkeypatch.setattr(model, "train_outliner", noting_patients)
-    cli("evaluate", *given, "--folds", 0, "--no-network-baselines")
+    cli("evaluate", *given, "--positive", "solid", "--folds", 0, "--no-network-baselines")
     assert seen == [{f"p{number}" for number in range(2, 10)}]
     figures = json.loads((masked / "evaluation.json").read_text())
     assert figures["agreement_with_masks"]["mean Dice"]["model"] > 0.8

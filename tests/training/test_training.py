@@ -26,9 +26,9 @@ from mvcnet_training.data.examples import (
     with_label_fraction,
 )
 from mvcnet_training.evaluation.cohort import Cohort
-from mvcnet_training.fitting import calibration, loop, model, ranks, stage
-from mvcnet_training.fitting.batches import Batches, targets_of
-from mvcnet_training.fitting.classifier import blueprint_for, train
+from mvcnet_training.fitting import loop, model, ranks
+from mvcnet_training.fitting.classifier import blueprint_for, calibration, stage, train
+from mvcnet_training.fitting.classifier.batches import Batches, targets_of
 from mvcnet_training.networks.checkpoint import load_checkpoint
 from mvcnet_training.networks.classifier import Blueprint, MVCNet
 from mvcnet_training.networks.gate import MIN_LESION_SCORE
@@ -214,11 +214,12 @@ def test_the_small_recipe_learns_the_phantoms(cli, phantom_table, tmp_path):
     assert accuracy(network, load_examples(phantom_table, lambda _: 40)) > 0.9
 
 
-def test_the_finetune_recipe_moves_the_head_and_then_the_encoders(
+def test_the_finetune_all_recipe_moves_the_head_and_then_the_encoders(
     cli, phantom_table, four_class_model, examples, tmp_path
 ):
     (table := tmp_path / "a.csv").write_text(phantom_table.read_text().replace("rod", "vessel"))
-    cli("train", table, "--scans", phantom_table.parent, "--init", four_class_model, "-o", tmp_path)
+    start = ["--init", four_class_model, "--recipe", "finetune-all"]
+    cli("train", table, "--scans", phantom_table.parent, *start, "-o", tmp_path)
     tuned, initial = (load_checkpoint(path).network for path in (tmp_path, four_class_model))
     assert tuned.blueprint.recipe.name == "mvcnet-site"
     assert not torch.equal(weights(tuned.encoders), weights(initial.encoders))
@@ -266,12 +267,10 @@ def test_a_background_gives_a_model_its_own_gate(
     cli, phantom_table, examples, tmp_path, monkeypatch
 ):
     body = phantoms.volume(phantoms.blob("solid", 10), size=50, spacing=2)
-    sitk.WriteImage(sitk.ConstantPad(body, [4] * 3, [4] * 3, 40), tmp_path / "whole.mha")
+    for name, wall_hu in (("a", 40), ("b", 45)):
+        sitk.WriteImage(sitk.ConstantPad(body, [4] * 3, [4] * 3, wall_hu), tmp_path / f"{name}.mha")
     center = ",".join(map(str, phantoms.CENTER))
-    rows = "".join(
-        f"{patient},{scan},{center},10\n"
-        for patient, scan in (("a", "whole.mha"), ("b", "./whole.mha"))
-    )
+    rows = "".join(f"{patient},{patient}.mha,{center},10\n" for patient in "ab")
     (tmp_path / "whole.csv").write_text("patient_id,scan,x_mm,y_mm,z_mm,diameter_mm\n" + rows)
     given = [
         phantom_table,

@@ -7,6 +7,7 @@ import numpy as np
 from mvcnet.geometry import Array, Region
 
 TABLE_FILE = "lesions.csv"
+CUBES_FOLDER = "cubes"
 _REGULAR_MM = 0.01
 
 
@@ -19,7 +20,13 @@ def stored_side_mm(diameter_mm: float | None) -> float:
 
 
 def write_cube(region: Region, folder: Path, name: str) -> dict[str, object]:
-    """Write the cube, and return the cells that place the lesion in the folder's table.
+    """Write the cube below a table's folder, and return the cells that place the lesion there."""
+    (folder / CUBES_FOLDER).mkdir(parents=True, exist_ok=True)
+    return write_cube_into(region, folder / CUBES_FOLDER, name)
+
+
+def write_cube_into(region: Region, cubes: Path, name: str) -> dict[str, object]:
+    """Write the cube into what is or will be a table's folder of cubes, and return its cells.
 
     It keeps the original voxels. Tilted or uneven slices, which MetaImage lacks, are resampled.
     """
@@ -37,10 +44,9 @@ def write_cube(region: Region, folder: Path, name: str) -> dict[str, object]:
         )
         voxels = _resampled(region, origin, step, count)
     steps = np.vstack([grid.pixel_steps_lps_mm, step])
-    (folder / "cubes").mkdir(parents=True, exist_ok=True)
-    (folder / "cubes" / f"{name}.mha").write_bytes(_metaimage(voxels, origin, steps))
+    (cubes / f"{name}.mha").write_bytes(_metaimage(voxels, origin, steps))
     center = zip(("x_mm", "y_mm", "z_mm"), region.center_lps_mm.round(4).tolist(), strict=True)
-    return {"scan": f"cubes/{name}.mha", **dict(center), "diameter_mm": region.diameter_mm}
+    return {"scan": f"{CUBES_FOLDER}/{name}.mha", **dict(center), "diameter_mm": region.diameter_mm}
 
 
 def _metaimage(voxels_hu: Array, origin_lps_mm: Array, steps_lps_mm: Array) -> bytes:

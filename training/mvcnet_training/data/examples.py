@@ -35,6 +35,18 @@ class Example:
     fold: int | None = None
     numbers: dict[str, float] = field(default_factory=dict)  # ratings and other side tasks
     mask: Array | None = None  # the share of each of the region's voxels that is inside
+    file_hash: bytes | None = None  # of the scan as read, where the table names its source
+    listed_as: str | None = None  # the table's patient id, once patients have been merged
+
+    @property
+    def patient_id(self) -> str:
+        """The patient's id as the table has it."""
+        return self.listed_as or self.patient
+
+    @property
+    def scan_hashes(self) -> set[bytes]:
+        """All that its scan is known by."""
+        return {self.region.scan_hash, self.file_hash or self.region.scan_hash}
 
     def unlabelled(self) -> Self:
         """The same lesion without its label and ratings."""
@@ -104,6 +116,7 @@ def _example(row: Row, index: int, region: Region, columns: Sequence[str]) -> Ex
         row.cells.get("label"),
         row.integer("fold") if "fold" in row.cells else None,
         {column: row.number(column) for column in columns if column in row.cells},
+        file_hash=region.scan_hash,
     )
 
 

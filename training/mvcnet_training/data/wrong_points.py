@@ -20,6 +20,7 @@ from mvcnet.tables import (
     has_center,
     read_table,
     scan_of,
+    with_table_series,
 )
 from mvcnet_training.data.decoys import Decoys, find_decoys
 from mvcnet_training.data.fields import Block
@@ -41,6 +42,12 @@ class Background:
     scan: Region
     centers_lps_mm: Array
     diameters_mm: Array
+    file_hash: bytes | None = None  # of the scan as read, where the table names its source
+
+    @property
+    def scan_hashes(self) -> set[bytes]:
+        """All that the scan is known by."""
+        return {self.scan.scan_hash, self.file_hash or self.scan.scan_hash}
 
     @cached_property
     def block(self) -> Block:
@@ -112,7 +119,8 @@ def load_backgrounds(table: Path) -> list[Background]:
             anywhere = Lesion(center_lps_mm=as_point(scan.grid.pixel_to_lps(0, 0, 0)))
             _, (whole,) = scan.cut([anywhere], lambda _: _WHOLE_SCAN_MM)
         diameters = np.array([lesion.diameter_mm or UNKNOWN_DIAMETER_MM for lesion in lesions])
-        backgrounds.append(Background(first.text("patient_id"), whole, centers, diameters))
+        patient, named = first.text("patient_id"), with_table_series(whole, first)
+        backgrounds.append(Background(patient, named, centers, diameters, whole.scan_hash))
     return backgrounds
 
 

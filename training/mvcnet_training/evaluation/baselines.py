@@ -46,10 +46,9 @@ def baseline_predictions(
 def network_baselines(recipe: Recipe) -> dict[str, Recipe]:
     """The recipe with its encoders left at random, and with its pretraining left out."""
     supervised = tuple(s for s in recipe.fine_tuned().stages if s.objective == "supervised")
-    blind = recipe.architecture.model_copy(update={"uses_diameter": False})
-    return {
-        "untrained encoders": recipe.model_copy(
-            update={"stages": (_LINEAR,), "architecture": blind, "side_tasks": ()}
-        ),
-        "supervised from scratch": recipe.model_copy(update={"stages": supervised}),
-    }
+    blind = recipe.architecture.model_copy(update={"uses_diameter": False, "uses_core_hu": False})
+    untrained = {"stages": (_LINEAR,), "architecture": blind, "side_tasks": (), "linear_head": None}
+    found = {"untrained encoders": recipe.model_copy(update=untrained)}
+    if supervised:
+        found["supervised from scratch"] = recipe.model_copy(update={"stages": supervised})
+    return found

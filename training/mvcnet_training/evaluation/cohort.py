@@ -19,8 +19,15 @@ class Cohort:
     """Lesions with their classes, split into folds by patient."""
 
     examples: Sequence[Example]
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # of two, the second is the positive one
     scored_folds: Sequence[int] | None = None
+    seen: frozenset[str] = frozenset()  # the patients whom the model, or its start, was trained on
+    scores_seen: bool = False
+
+    @property
+    def left_out(self) -> frozenset[str]:
+        """The patients who may be trained on, but are never scored."""
+        return frozenset() if self.scores_seen else self.seen
 
     @property
     def truth(self) -> Array:
@@ -35,27 +42,45 @@ class Cohort:
     @property
     def folds(self) -> Array:
         """The table's own folds, or else patients dealt out in turn within each class."""
-        given = {(example.patient, example.fold) for example in self.examples}
-        if {fold for _, fold in given} != {None}:
-            if len(dict(given)) < len(given) or None in dict(given).values():
-                raise refusal(
-                    Code.INVALID_TABLE, "Give every patient exactly one fold, or none a fold."
-                )
+        if any(example.fold is not None for example in self.examples):
+            self._check_given_folds()
             return np.array([example.fold for example in self.examples])
-        top = dict(sorted(zip(self.patients, self.truth, strict=True)))
+        top = dict(sorted((example.patient, example.label or "") for example in self.examples))
         shuffled = np.random.default_rng(0).permutation(list(top))
         dealt = {p: turn % FOLDS for turn, p in enumerate(sorted(shuffled, key=top.__getitem__))}
         return np.array([dealt[patient] for patient in self.patients])
 
+    def _check_given_folds(self) -> None:
+        firsts: dict[str, Example] = {}
+        for example in self.examples:
+            first = firsts.setdefault(example.patient, example)
+            if example.fold is None or example.fold != first.fold:
+                fault = f"{example.patient_id} has none or two"
+                if first.patient_id != example.patient_id:
+                    fault = f"{first.patient_id} and {example.patient_id} are tied by one scan"
+                raise refusal(
+                    Code.INVALID_TABLE,
+                    f"Give every patient exactly one fold, or none a fold: {fault}.",
+                )
+
     def held_out(self) -> list[Array]:
-        """For each fold that is scored, which lesions are in it."""
-        folds = self.folds
+        """For each fold that is scored, which of its lesions are."""
+        folds, truth = self.folds, self.truth
         masks = [folds == fold for fold in self.scored_folds or np.unique(folds)]
-        if any(not mask.any() or len(set(self.truth[~mask]) - {-1}) < 2 for mask in masks):
+        if any(not mask.any() or len(set(truth[~mask]) - {-1}) < 2 for mask in masks):
             raise refusal(
                 Code.INVALID_TABLE, "Each fold needs lesions, and two classes in the other folds."
             )
-        return masks
+        is_new = np.array([example.patient not in self.left_out for example in self.examples])
+        if not is_new.all() and len(set(truth[np.any(masks, axis=0) & is_new]) - {-1}) < 2:
+            raise refusal(
+                Code.INVALID_TABLE,
+                f"The model was trained on the patients of {(~is_new).sum()} of these {len(truth)} "
+                "lesions, going by their ids and scans, and the rest do not hold two classes. "
+                "Score it on other patients. --keep-seen scores these too, and says that the "
+                "figures are too good.",
+            )
+        return [mask & is_new for mask in masks if (mask & is_new).any()]
 
     def members(self, mask: Array) -> list[Example]:
         """The lesions that a mask selects."""
@@ -74,4 +99,5 @@ class Cohort:
         strangers = dict.fromkeys(b.patient for b in backgrounds if b.patient not in fold_of)
         fold_of |= zip(strangers, cycle(np.unique(folds)))
         tried = [b for b in backgrounds if fold_of[b.patient] == folds[test][0]]
+        tried = [b for b in tried if b.patient not in self.left_out]
         return [b for b in backgrounds if b not in tried], tried

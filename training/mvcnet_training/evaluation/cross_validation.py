@@ -30,6 +30,7 @@ class Run:
     is_answered: Array
     neighbours: Array  # for each of NEIGHBOURS, the share that has the lesion's label
     nearest: Array  # the rows of its neighbours among all lesions, labelled or not
+    abstentions: dict[int, str] = field(default_factory=dict)  # the codes, by row
     attributes: dict[str, Array] = field(default_factory=dict)
     outlines: dict[int, Outline | None] = field(default_factory=dict)
     disturbed: dict[str, Array] = field(default_factory=dict)  # NaN where it abstains
@@ -93,12 +94,13 @@ def run_model(
         engine, rows = engine_without(test), np.flatnonzero(test).tolist()
         has_outliner, rng = engine.manifest.outliner is not None, np.random.default_rng(rows[0])
         regions = [as_intended(example, has_outliner, rng) for example in cohort.examples]
+        order = list(map(engine.manifest.classes.index, cohort.classes))
         vectors, embeddings = [], []
         for row, found in enumerate(assess_each(engine, regions)):
             vectors.append(found.outputs["search_vector"])
             if test[row]:
                 embeddings.append(found.outputs["embeddings"])
-                _record(run, row, found, engine)
+                _record(run, row, found, engine, order)
         run.find_neighbours(np.array(vectors), truth, test)
         if run.embeddings is None:
             run.embeddings = np.array(embeddings)
@@ -108,7 +110,7 @@ def run_model(
         for name, disturb in tqdm(ways.items(), "Disturbing", disable=None, file=sys.stderr):
             disturbed = (disturb(cohort.examples[row], regions[row], rng) for row in rows)
             results = run.disturbed.setdefault(name, np.full_like(run.probabilities, np.nan))
-            results[rows] = [_answer(found) for found in assess_each(engine, disturbed)]
+            results[rows] = [_answer(found)[order] for found in assess_each(engine, disturbed)]
         diameters_mm = None if has_outliner else [region.known_diameter_mm for region in regions]
         for background in cohort.split(backgrounds, test)[1]:
             for way, points in background.mistakes(diameters_mm, _WRONG_POINTS_A_SCAN, rng).items():
@@ -116,8 +118,10 @@ def run_model(
     return run
 
 
-def _record(run: Run, row: int, found: Assessment, engine: Engine) -> None:
-    run.probabilities[row] = np.nan_to_num(_answer(found), nan=1 / run.probabilities.shape[1])
+def _record(run: Run, row: int, found: Assessment, engine: Engine, order: list[int]) -> None:
+    run.probabilities[row] = np.nan_to_num(_answer(found)[order], nan=1 / len(order))
+    if found.abstention:
+        run.abstentions[row] = found.abstention.code
     run.is_answered[row] = found.abstention is None
     if engine.manifest.outliner:
         run.outlines[row] = found.outline

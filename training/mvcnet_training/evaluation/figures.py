@@ -70,6 +70,10 @@ def label_figures(cohort: Cohort, runs: Runs, rating: Rating | None) -> dict[str
     return {
         "format_version": FORMAT_VERSION,
         "classes": cohort.classes,
+        **({"positive_class": cohort.classes[1]} if len(cohort.classes) == 2 else {}),
+        "merged_patient_ids": len({e.patient_id for e in cohort.examples})
+        - len({*cohort.patients}),
+        "overlap": _overlap(cohort, main[0]),
         "label_rules": rules,
         "size_bands": {
             name: scores(cohort, runs, np.where(band, truth, -1))
@@ -90,6 +94,12 @@ def label_figures(cohort: Cohort, runs: Runs, rating: Rating | None) -> dict[str
         "robustness": {name: _robustness(truth, main, name) for name in main[0].disturbed},
         "abstention": _abstention(main[0]),
     }
+
+
+def _overlap(cohort: Cohort, run: Run) -> dict[str, int]:
+    """How many lesions are of patients who were trained on, and how many of those were scored."""
+    is_seen = np.array([example.patient in cohort.seen for example in cohort.examples])
+    return {"lesions": int(is_seen.sum()), "scored": int((is_seen & run.is_scored).sum())}
 
 
 def _confusion(truth: Array, probabilities: Array) -> list[list[int]]:

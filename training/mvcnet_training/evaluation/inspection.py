@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mvcnet.geometry import ViewSpec, cut_views
+from mvcnet.geometry import Array, Region, ViewSpec, cut_views
 from mvcnet.model import assess_each
 from mvcnet.reports.preview import contact_sheet, png
 from mvcnet.saving import Output
@@ -13,8 +13,14 @@ from mvcnet_training.data.examples import MOST_INSPECTED, Example
 from mvcnet_training.networks.checkpoint import load_checkpoint
 from mvcnet_training.networks.graphs import TorchEngine
 
+SHEET_FILE = "contact-sheet.png"
 _MOST_SHOWN = 48
 _SHOWN = ViewSpec(names=("axial", "coronal", "sagittal"), pixels=96, field_mm=48)
+
+
+def three_views(region: Region) -> Array:
+    """The axial, coronal and sagittal views side by side, in HU."""
+    return np.hstack(list(cut_views(region, _SHOWN)))
 
 
 def inspect_points(examples: Sequence[Example], sheet: Output) -> str:
@@ -27,7 +33,7 @@ def inspect_points(examples: Sequence[Example], sheet: Output) -> str:
     tiles = [
         (
             f"{example.id} {'(no nodule?)' if is_empty else ''}",
-            np.hstack(list(cut_views(example.region, _SHOWN))),
+            three_views(example.region),
         )
         for example, is_empty in zip(sample[:_MOST_SHOWN], empty, strict=False)
     ]

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.stats import rankdata
+from sklearn.metrics import roc_curve
 
 from mvcnet.geometry import Array
 
 METRICS = ("auc", "accuracy", "sensitivity", "specificity", "precision", "calibration_error")
 _RESAMPLES = 1000
 _BINS = 10
+_HAIR = 1e-9
 
 
 def measure(truth: Array, probabilities: Array) -> Array:
     """Compute METRICS. Of two classes the second is positive; of more, each in turn, averaged."""
-    classes = probabilities.shape[1]
     called = probabilities.argmax(axis=1)
     rows = []
-    for index in [1] if classes == 2 else np.unique(truth):
+    for index in _positives(truth, probabilities):
         actual, said = truth == index, called == index
         positives, negatives = actual.sum(), (~actual).sum()
         wins = rankdata(probabilities[:, index])[actual].sum() - positives * (positives + 1) / 2
@@ -29,6 +30,24 @@ def measure(truth: Array, probabilities: Array) -> Array:
     claimed, observed, counts = reliability(truth, probabilities)
     calibration_error = np.abs(claimed - observed) @ counts / len(truth)
     return np.array([auc, (called == truth).mean(), *rates, calibration_error])
+
+
+def _positives(truth: Array, probabilities: Array) -> list[int]:
+    return [1] if probabilities.shape[1] == 2 else list(np.unique(truth).tolist())
+
+
+def roc(truth: Array, probabilities: Array) -> tuple[Array, Array]:
+    """The false and true positive rates of the curve whose area is `measure`'s AUC.
+
+    Of more than two classes it is the mean height of each one's curve against the rest.
+    """
+    positives = _positives(truth, probabilities)
+    curves = [roc_curve(truth == index, probabilities[:, index])[:2] for index in positives]
+    corners = np.unique(np.concatenate([across for across, _ in curves]))
+    # A curve may rise straight up at a corner, so it is read just before and just after each.
+    across = np.stack([corners - _HAIR, corners + _HAIR], axis=1).ravel()
+    up = np.mean([np.interp(across, *curve) for curve in curves], axis=0)
+    return across.clip(0, 1), up
 
 
 def reliability(truth: Array, probabilities: Array) -> tuple[Array, Array, Array]:

@@ -11,31 +11,37 @@ from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
-from sklearn.metrics import roc_curve
 
 from mvcnet.printing import aligned
+from mvcnet.reports.preview import grey, png
 from mvcnet_training.evaluation.figures import MODEL, scored_rows
-from mvcnet_training.evaluation.metrics import METRICS, reliability
+from mvcnet_training.evaluation.inspection import three_views
+from mvcnet_training.evaluation.metrics import METRICS, measure, reliability, roc
+from mvcnet_training.evaluation.predictions import worst_errors
 from mvcnet_training.evaluation.scoring import Evaluation
 
 Table = tuple[str, list[list[str]]]
 
 _TSNE_LESIONS = 30
+_ERRORS_SHOWN = 12
 _MARKERS = "os^vDP*Xh"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em }
 td, th { padding: .2em .8em; text-align: left; border-bottom: 1px solid #ddd }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums } img { width: 23em }
+figure { display: inline-block; width: 23em; margin: 0 .5em 1em 0; vertical-align: top }
 """
 
 
 def as_text(evaluation: Evaluation) -> str:
-    """The evaluation's tables, for a terminal."""
-    return "\n\n".join(f"{title}\n{aligned(rows)}" for title, rows in _tables(evaluation.figures))
+    """The evaluation's notes and tables, for a terminal."""
+    tables = [f"{title}\n{aligned(rows)}" for title, rows in _tables(evaluation.figures)]
+    return "\n\n".join(["\n".join(_notes(evaluation.figures)), *tables])
 
 
 def as_html(evaluation: Evaluation) -> str:
-    """The evaluation's tables and plots, as a page that needs no other file."""
+    """The evaluation's tables, plots and worst errors, as a page that needs no other file."""
+    notes = "".join(f"<p>{escape(note)}</p>" for note in _notes(evaluation.figures))
     sections = [
         f"<h2>{escape(title)}</h2><table>{_row(header, 'th')}{''.join(map(_row, rows))}</table>"
         for title, (header, *rows) in _tables(evaluation.figures)
@@ -44,10 +50,59 @@ def as_html(evaluation: Evaluation) -> str:
         plots = "".join(_plots(evaluation))
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>mvcnet evaluation</title>'
-        f"<style>{_STYLE}</style><h1>mvcnet evaluation</h1><p>Folds are split by patient. Figures "
-        "are means over the seeds, with 95% bootstrap intervals over patients. Plots and confusion "
-        f"matrices show the first seed.</p>{sections[0]}{plots}{''.join(sections[1:])}</html>"
+        f"<style>{_STYLE}</style><h1>mvcnet evaluation</h1>{notes}<p>Figures are means over the "
+        "seeds, with 95% bootstrap intervals over patients. Plots, errors and confusion matrices "
+        f"show the first seed.</p>{sections[0]}{plots}{_errors(evaluation)}"
+        f"{''.join(sections[1:])}</html>"
     )
+
+
+def _notes(figures: dict[str, Any]) -> Iterator[str]:
+    """What a reader must know before any figure."""
+    overlap = figures["overlap"]
+    is_export = "exported_model" in figures
+    model = "model" if is_export else "initial model"
+    if overlap["scored"]:
+        yield (
+            f"THESE FIGURES ARE TOO GOOD: {overlap['scored']} of the scored lesions are of "
+            f"patients whom the {model} was trained on."
+        )
+    elif overlap["lesions"]:
+        yield (
+            f"{overlap['lesions']} lesions are left out of all figures, since the {model} was "
+            "trained on their patients, going by their ids and scans."
+        )
+    if overlap["may_be_more"]:
+        yield f"The {model} has no full record of its training lesions, so it may have seen more."
+    if is_export:
+        yield "The model is scored as it is. The baselines are cross-validated by patient."
+    else:
+        yield "Folds are split by patient."
+    merged = figures["merged_patient_ids"]
+    if merged:
+        yield f"Patient ids that share a scan count as one patient, which leaves {merged} fewer."
+    if "positive_class" in figures:
+        yield f"The positive class is {figures['positive_class']}."
+    else:
+        yield (
+            "Each class is scored against the rest. The AUC, the ROC curve, sensitivity, "
+            "specificity and precision are plain means over the classes."
+        )
+
+
+def _errors(evaluation: Evaluation) -> str:
+    cohort, run = evaluation.cohort, evaluation.runs[MODEL][0]
+    tiles = []
+    for row in worst_errors(evaluation, _ERRORS_SHOWN):
+        example, probabilities = cohort.examples[row], run.probabilities[row]
+        caption = (
+            f"{example.id}: labelled {example.label}, called "
+            f"{cohort.classes[probabilities.argmax()]} ({probabilities.max():.2f})"
+        )
+        picture = _embedded(png(grey(three_views(example.region))), caption)
+        tiles.append(f"<figure>{picture}<figcaption>{escape(caption)}</figcaption></figure>")
+    about = "<p>Axial, coronal and sagittal views, the surest error first.</p>"
+    return f"<h2>The worst errors</h2>{about}{''.join(tiles)}" if tiles else ""
 
 
 def _row(cells: Sequence[str], tag: str = "td") -> str:
@@ -106,20 +161,19 @@ def _tables(figures: dict[str, Any]) -> Iterator[Table]:
 
 def _plots(evaluation: Evaluation) -> Iterator[str]:
     truth = evaluation.cohort.truth
-    roc = _axes("ROC", "1 - specificity", "sensitivity")
+    positive = evaluation.figures.get("positive_class")
+    title = f"ROC for {positive}" if positive else "ROC, the mean over the classes"
+    curves = _axes(title, "1 - specificity", "sensitivity")
     calibration = _axes("Reliability", "probability given", "share observed")
     calibration.plot([0, 1], [0, 1], ":", color="grey")
     for name, (run, *_) in evaluation.runs.items():
         rows = scored_rows(truth, run)
         probabilities = run.probabilities[rows]
-        is_class = truth[rows, None] == np.arange(probabilities.shape[1])
-        columns = slice(1, 2) if probabilities.shape[1] == 2 else slice(None)
-        roc.plot(
-            *roc_curve(is_class[:, columns].ravel(), probabilities[:, columns].ravel())[:2],
-            label=name,
-        )
+        if len(set(truth[rows])) > 1:
+            auc = measure(truth[rows], probabilities)[0]
+            curves.plot(*roc(truth[rows], probabilities), label=f"{name} ({auc:.3f})")
         calibration.plot(*reliability(truth[rows], probabilities)[:2], ".-", label=name)
-    yield from map(_image, (roc, calibration, _tsne(evaluation)))
+    yield from map(_image, (curves, calibration, _tsne(evaluation)))
     for key, label in (("label_fractions", "share of the labels"), ("view_counts", "views")):
         if groups := evaluation.figures.get(key):
             curve = _axes(f"Accuracy by {label}", label, "accuracy")
@@ -153,8 +207,12 @@ def _axes(title: str, across: str, up: str) -> Axes:
 def _image(axes: Axes) -> str:
     if axes.get_legend_handles_labels()[0]:
         axes.legend(fontsize=8)
-    png, figure = io.BytesIO(), axes.get_figure()
+    buffer, figure = io.BytesIO(), axes.get_figure()
     assert isinstance(figure, Figure)
-    figure.savefig(png, format="png", dpi=150)
-    data = base64.b64encode(png.getvalue()).decode()
-    return f'<img alt="{escape(axes.get_title())}" src="data:image/png;base64,{data}">'
+    figure.savefig(buffer, format="png", dpi=150)
+    return _embedded(buffer.getvalue(), axes.get_title())
+
+
+def _embedded(picture: bytes, title: str) -> str:
+    data = base64.b64encode(picture).decode()
+    return f'<img alt="{escape(title)}" src="data:image/png;base64,{data}">'

@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array
-from mvcnet.model import EmbeddedEngine, Engine, assess_each, read_manifest
+from mvcnet.model import Engine, assess_each
 from mvcnet_training.data.examples import Example, with_label_fraction
 from mvcnet_training.data.wrong_points import Background
 from mvcnet_training.evaluation import agreement
@@ -59,7 +59,7 @@ def evaluate_recipe(recipe: Recipe, cohort: Cohort, setup: Setup, plan: Plan) ->
         own = replace(setup, backgrounds=backgrounds, seed=seed)
         if variant in baselines.values():
             own = replace(own, inherits_classifier=False)
-        return TorchEngine(fit_model(variant, visible, cohort.classes, own))
+        return TorchEngine(fit_model(variant, visible, tuple(sorted(cohort.classes)), own))
 
     def briefly(variant: Recipe, fraction: float = 1) -> list[Run]:
         fit = partial(engine_without, variant=variant, fraction=fraction, seed=plan.seeds[0])
@@ -91,24 +91,11 @@ def evaluate_recipe(recipe: Recipe, cohort: Cohort, setup: Setup, plan: Plan) ->
 
 
 def evaluate_export(
-    repository: Path,
-    recipe: Recipe,
-    examples: Sequence[Example],
-    backgrounds: Sequence[Background],
-    plan: Plan,
+    engine: Engine, recipe: Recipe, cohort: Cohort, backgrounds: Sequence[Background], plan: Plan
 ) -> Evaluation:
     """Score an exported model as it is, beside baselines that are cross-validated on the table."""
-    manifest = read_manifest(repository)
-    unknown = {example.label for example in examples} - {None, *manifest.classes}
-    if unknown:
-        raise refusal(
-            Code.INVALID_TABLE,
-            f"The model's classes are {', '.join(manifest.classes)}; the table also has {unknown}.",
-        )
-    engine = EmbeddedEngine(repository, manifest)
-    cohort = Cohort(with_diameters(examples, engine), manifest.classes)
     runs = {MODEL: [run_model(cohort, lambda _: engine, backgrounds)]} | _simple_baselines(cohort)
-    figures = {"exported_model": manifest.fingerprint} | _figures(cohort, runs, recipe, plan)
+    figures = {"exported_model": engine.manifest.fingerprint} | _figures(cohort, runs, recipe, plan)
     return Evaluation(cohort, runs, figures)
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from mvcnet.errors import Code, refusal
-from mvcnet.model import MAX_BATCH_SIZE, Applicability
-from mvcnet.model.assessment import Subject, find_subjects
+from mvcnet.model import Applicability, Assessment, assess_each
 from mvcnet_training.data.examples import Example, room_for
 from mvcnet_training.data.wrong_points import Background
 from mvcnet_training.fitting.classifier import blueprint_for, train
@@ -45,11 +44,17 @@ def fit_model(
     recipe: Recipe, examples: Sequence[Example], classes: tuple[str, ...], setup: Setup
 ) -> Checkpoint:
     """Train all of a model's networks, and give it the range of its training lesions."""
+    unknown = sorted(set(recipe.applicability.max_diameter_mm_of_class) - set(classes))
+    if unknown:
+        raise refusal(
+            Code.INVALID_SETTINGS,
+            f"The recipe's max_diameter_mm_of_class names {unknown[0]!r}, but the classes are "
+            f"{', '.join(classes)}.",
+        )
     outliner, value_check = _outliner(recipe, examples, setup)
     if outliner is not None:
-        untrained = MVCNet(Blueprint(recipe=recipe, classes=classes))
-        examples = as_outlined(Checkpoint(untrained, None, outliner, value_check), examples, setup)
-    recipe = recipe.model_copy(update={"applicability": _with_range(recipe, examples, setup)})
+        examples = _as_outlined(recipe, (outliner, value_check), examples, setup)
+    recipe = recipe.model_copy(update={"applicability": _with_range(recipe, examples)})
     blueprint = blueprint_for(recipe, examples, classes)
     initial = setup.initial.network if setup.initial and setup.inherits_classifier else None
     network = train(blueprint, examples, setup.work_dir, setup.seed, initial).cpu()
@@ -76,12 +81,19 @@ def _outliner(
     return outliner.cpu(), train_value_check(examples, setup.seed)
 
 
-def as_outlined(checkpoint: Checkpoint, examples: Sequence[Example], setup: Setup) -> list[Example]:
+def _as_outlined(
+    recipe: Recipe,
+    parts: tuple[Outliner, ValueCheck | None],
+    examples: Sequence[Example],
+    setup: Setup,
+) -> list[Example]:
     """The examples with the outliner's centres and diameters, which is what serving will give."""
-    engine, subjects = TorchEngine(checkpoint), list[Subject]()
-    for start in range(0, len(examples), MAX_BATCH_SIZE):
-        batch = examples[start : start + MAX_BATCH_SIZE]
-        subjects += find_subjects(engine, [example.as_whole_scan() for example in batch])
+    # The classifier is yet to be trained, so the least of one stands in, and its labels are void.
+    rules = recipe.applicability.model_copy(update={"max_diameter_mm_of_class": {}})
+    least = recipe.with_views(2).model_copy(update={"applicability": rules})
+    stand_in = MVCNet(Blueprint(recipe=least, classes=("", "")))
+    engine = TorchEngine(Checkpoint(stand_in, None, *parts))
+    subjects = list(assess_each(engine, (example.as_whole_scan() for example in examples)))
     if setup.outliner == "inherit":
         _check_accepted(subjects)
     room_mm, found = room_for(engine.manifest.views), []
@@ -94,7 +106,7 @@ def as_outlined(checkpoint: Checkpoint, examples: Sequence[Example], setup: Setu
     return found
 
 
-def _check_accepted(subjects: Sequence[Subject]) -> None:
+def _check_accepted(subjects: Sequence[Assessment]) -> None:
     codes = [subject.abstention.code for subject in subjects if subject.abstention]
     if len(codes) > _MOST_REJECTED * len(subjects):
         raise refusal(
@@ -107,8 +119,8 @@ def _check_accepted(subjects: Sequence[Subject]) -> None:
         )
 
 
-def _with_range(recipe: Recipe, examples: Sequence[Example], setup: Setup) -> Applicability:
-    """What the recipe leaves open follows from the lesions, and from an inherited outliner."""
+def _with_range(recipe: Recipe, examples: Sequence[Example]) -> Applicability:
+    """What the recipe leaves open follows from the lesions."""
     rules = recipe.applicability
     diameters_mm = [example.region.known_diameter_mm for example in examples]
     low, high = (
@@ -120,11 +132,4 @@ def _with_range(recipe: Recipe, examples: Sequence[Example], setup: Setup) -> Ap
         "diameter_mm": rules.diameter_mm or (float(low), float(high)),
         "max_spacing_mm": rules.max_spacing_mm or max(_LEAST_MAX_SPACING_MM, round(coarsest_mm, 1)),
     }
-    if (
-        setup.initial
-        and setup.outliner == "inherit"
-        and "lesion_kind" not in rules.model_fields_set
-    ):
-        kind = setup.initial.network.blueprint.recipe.applicability.lesion_kind
-        return rules.model_copy(update=derived | {"lesion_kind": kind})
     return rules.model_copy(update=derived)

@@ -14,6 +14,8 @@ from mvcnet_training.recipes.recipe import Architecture, Part, Recipe
 
 _MAX_SEARCH_SIZE = 128
 APPEARANCE_SIZE = 32
+CORE_HU_SIZE = 3  # the mean, the maximum and the deviation
+_CORE_SHARE = 3 / 16  # of a view's side: 6 mm of the shipped model's 32
 # The scale of each part of the search vector, before `narrowing` weighs them.
 _SCORE_WEIGHT, _SIDE_TASK_WEIGHT, _APPEARANCE_WEIGHT = 0.06, 0.08, 0.15
 
@@ -47,6 +49,7 @@ class Encoder(nn.Module):
         self.register_buffer("low", low.clone(), persistent=False)
         self.register_buffer("width", high - low, persistent=False)
         self.inner = slice(architecture.border_pixels, -architecture.border_pixels or None)
+        self.uses_core_hu = architecture.uses_core_hu
         self.layers = nn.Sequential()
         channels = len(architecture.hu_windows)
         for block in architecture.blocks:
@@ -62,7 +65,19 @@ class Encoder(nn.Module):
     def forward(self, view_hu: Tensor) -> Tensor:
         windowed = ((view_hu[:, None, self.inner, self.inner] - self.low) / self.width).clamp(0, 1)
         features: Tensor = self.layers(windowed)
-        return features.flatten(1)
+        if not self.uses_core_hu:
+            return features.flatten(1)
+        return torch.cat([features.flatten(1), _core_hu(view_hu).to(features.dtype)], 1)
+
+
+def _core_hu(view_hu: Tensor) -> Tensor:
+    """The mean, maximum and deviation at the centre, in thousands of HU and with no window."""
+    pixels = view_hu.shape[1]
+    border = int(pixels * (1 - _CORE_SHARE) / 2)
+    core = view_hu[:, border : pixels - border, border : pixels - border].flatten(1) / 1000
+    mean = core.mean(1, keepdim=True)
+    deviation = (core - mean).square().mean(1, keepdim=True).sqrt()
+    return torch.cat([mean, core.amax(1, keepdim=True), deviation], 1)
 
 
 def projector(sizes: Sequence[int]) -> nn.Module:
@@ -161,6 +176,7 @@ class MVCNet(nn.Module):
         super().__init__()
         self.blueprint = blueprint
         views, architecture = blueprint.recipe.views, blueprint.recipe.architecture
+        self.uses_core_hu = architecture.uses_core_hu
         self.encoders = nn.ModuleList(Encoder(architecture) for _ in views.names)
         with torch.no_grad():
             blank = torch.zeros(1, views.pixels, views.pixels)

@@ -84,19 +84,27 @@ def compute(checkpoint: Checkpoint, graph: Graph, inputs: Named) -> dict[str, Te
     return {name: tensors[name] for name in graph.outputs}
 
 
+def fingerprint_of(checkpoint: Checkpoint) -> str:
+    """Hash the weights and all that shapes their input."""
+    blueprint = checkpoint.network.blueprint
+    hashed = hashlib.sha256(save(checkpoint.modules.state_dict()))
+    for text in (
+        blueprint.recipe.views.model_dump_json(),
+        # The head's shape shows this key, and models from before it keep their fingerprints.
+        blueprint.recipe.architecture.model_dump_json(exclude={"uses_core_hu"}),
+        repr(blueprint.classes),
+    ):
+        hashed.update(text.encode())
+    return hashed.hexdigest()
+
+
 @torch.no_grad()
 def manifest_of(checkpoint: Checkpoint, figures: dict[str, Any]) -> Manifest:
     """Describe a checkpoint as its export will."""
     network = checkpoint.network
     recipe, classes = network.blueprint.recipe, network.blueprint.classes
     checkpoint.modules.eval()
-    hashed = hashlib.sha256(save(checkpoint.modules.state_dict()))
-    for text in (
-        recipe.views.model_dump_json(),
-        recipe.architecture.model_dump_json(),
-        repr(classes),
-    ):
-        hashed.update(text.encode())
+    fingerprint = fingerprint_of(checkpoint)
     graphs, device = [], network.head.bias.device
     for part in _parts(checkpoint):
         ones = {name: torch.ones(1, *shape, device=device) for name, shape in part.inputs.items()}
@@ -108,8 +116,10 @@ def manifest_of(checkpoint: Checkpoint, figures: dict[str, Any]) -> Manifest:
     return Manifest(
         name=recipe.name,
         description=recipe.description,
-        fingerprint=hashed.hexdigest(),
-        version=int(hashed.hexdigest()[:12], 16),
+        finding=recipe.finding,
+        finding_site=recipe.finding_site,
+        fingerprint=fingerprint,
+        version=int(fingerprint[:12], 16),
         classes=classes,
         views=recipe.views,
         hu_windows=recipe.architecture.hu_windows,

@@ -2,8 +2,9 @@
 
 import tomllib
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -14,13 +15,16 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    model_validator,
 )
 
 from mvcnet.errors import Code, explain, refusal
 from mvcnet.geometry import ViewSpec
 from mvcnet.model import Applicability
+from mvcnet.model.coding import LESION, Coded
 from mvcnet.model.wording import Attribute
 
+NAMING_KEYS = {"name", "description", "finding", "finding_site"}  # they change no result
 _BUILT_IN = files("mvcnet_training") / "recipes"
 
 
@@ -48,6 +52,7 @@ class Architecture(Part):
     blocks: tuple[Block, ...]
     projector: tuple[PositiveInt, ...]
     uses_diameter: bool = False
+    uses_core_hu: bool = False  # each embedding ends with the HU at its view's centre
 
 
 class Augmentation(Part):
@@ -95,6 +100,12 @@ class Stage(Part):
         return self.augmentation != Augmentation()
 
 
+class LinearHead(Part):
+    """A logistic regression that gives the head its weights, after any stages."""
+
+    penalty: PositiveFloat = 1
+
+
 class OutlinerTraining(Part):
     """How the outliner is trained, where the table has masks."""
 
@@ -118,9 +129,12 @@ class Recipe(Part):
 
     name: str
     description: str = ""
+    finding: Coded = LESION
+    finding_site: Coded | None = None
     views: ViewSpec
     architecture: Architecture
-    stages: tuple[Stage, ...]
+    stages: tuple[Stage, ...] = ()
+    linear_head: LinearHead | None = None
     fine_tuning: Stage | None = None  # takes the place of the supervised stages on request
     calibrate: bool = False  # scale the logits to fit the labels of patients held back
     rating: Rating | None = None
@@ -129,6 +143,20 @@ class Recipe(Part):
     attributes: dict[str, Attribute] = {}  # the side tasks that replies give, by their column
     outliner: OutlinerTraining | None = None  # with it, a table that has masks trains one
     applicability: Applicability = Applicability()  # what it leaves open follows from the lesions
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.stages or self.linear_head):
+            raise ValueError("it needs stages or a linear_head")
+        low, high = self.applicability.diameter_mm or (0, 1)
+        if not 0 <= low < high:
+            raise ValueError("applicability.diameter_mm runs from a smaller size to a larger one")
+        return self
+
+    def named(self, name: str | None, description: str | None) -> Self:
+        """The recipe with the name and the description that are given."""
+        words = {"name": name or self.name, "description": description or self.description}
+        return self.model_copy(update=words)
 
     def fine_tuned(self) -> Self:
         """The recipe with `fine_tuning` in place of its supervised stages."""
@@ -153,9 +181,24 @@ def load_recipe(name: str, inherited: Recipe | None = None) -> Recipe:
         if entry.name.endswith(".toml")
     }
     try:
-        fields = tomllib.loads(built_in.get(name, Path(name)).read_text(encoding="utf-8-sig"))
+        fields = _fields(built_in.get(name, Path(name)))
+        if "extends" in fields:
+            base = str(fields.pop("extends"))
+            if base not in built_in:
+                raise ValueError(f"it extends {base!r}, which is not built in")
+            fields = _fields(built_in[base]) | fields
         if inherited is not None:
-            fields |= {"views": inherited.views, "architecture": inherited.architecture}
+            architecture = inherited.architecture
+            if "linear_head" in fields:
+                measures = {"uses_diameter": True, "uses_core_hu": True}
+                architecture = architecture.model_copy(update=measures)
+            fields |= {"views": inherited.views, "architecture": architecture}
+        elif not fields.keys() & {"views", "architecture"}:
+            raise refusal(
+                Code.INVALID_SETTINGS,
+                f"The recipe {name} has no views and no architecture. Give it those, or name a "
+                "model to start from with --init.",
+            )
         return Recipe.model_validate(fields)
     except ValidationError as error:
         raise refusal(Code.INVALID_SETTINGS, f"The recipe {name}: {explain(error)}") from error
@@ -165,3 +208,7 @@ def load_recipe(name: str, inherited: Recipe | None = None) -> Recipe:
             f"The recipe {name} cannot be read: {error}. Name a TOML file, or one of "
             f"{', '.join(sorted(built_in))}.",
         ) from error
+
+
+def _fields(file: Traversable) -> dict[str, Any]:
+    return tomllib.loads(file.read_text(encoding="utf-8-sig"))

@@ -12,7 +12,8 @@ from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.geometry import Array, Grid, Region
 from mvcnet.pipeline import LesionInScan, cut_many
 from mvcnet.saving import Output
-from mvcnet.tables import TABLE_FILE, stored_side_mm, write_cube, write_table
+from mvcnet.tables import TABLE_FILE, stored_side_mm, write_table
+from mvcnet.tables.cubes import CUBES_FOLDER, write_cube_into
 from mvcnet_training.data.datasets import lidc, listed
 from mvcnet_training.data.datasets.entry import Entry
 from mvcnet_training.data.examples import MOST_INSPECTED, Example
@@ -35,7 +36,7 @@ def build_dataset(
 
     A lesion that cannot be cut is listed in skipped.csv.
     """
-    table, cubes, failures = map(output_named, (TABLE_FILE, "cubes", "skipped.csv"))
+    table, cubes, failures = map(output_named, (TABLE_FILE, CUBES_FOLDER, "skipped.csv"))
     scans = scans or (annotations if annotations.is_dir() else annotations.parent)
     entries = list(_READERS[kind](annotations, scans))
     replace(cubes, inputs=[annotations, *{entry.scan for entry in entries}]).check()
@@ -70,9 +71,11 @@ def _cut_into(
             if isinstance(cut, MvcnetError):
                 skipped.append(row | {"code": cut.code, "reason": cut.detail})
                 continue
-            rows.append(
-                row | write_cube(cut.region, folder, f"{len(rows) + 1:06d}") | dict(entry.columns)
-            )
+            row |= write_cube_into(cut.region, folder, f"{len(rows) + 1:06d}") | dict(entry.columns)
+            # Two cubes of one scan must be known as such.
+            if not (entry.names_source or row.get("series_uid")):
+                row["scan_hash"] = cut.region.scan_hash.hex()
+            rows.append(row)
             if entry.mask:
                 rows[-1]["mask"] = _write_mask(
                     *entry.mask, cut.region, folder, f"{len(rows):06d}-mask"
@@ -82,12 +85,10 @@ def _cut_into(
     if not rows:
         reason = skipped[0]["reason"] if skipped else "None is listed for the scans that are there."
         raise refusal(Code.INVALID_TABLE, f"No lesion could be cut. {reason}")
-    for cube in list((folder / "cubes").iterdir()):  # this folder itself becomes cubes/
-        cube.rename(folder / cube.name)
-    (folder / "cubes").rmdir()
     return rows, skipped, inspected
 
 
 def _write_mask(grid: Grid, shares: Array, lesion: Region, folder: Path, name: str) -> object:
     """Write shares as whole numbers up to 255, and return the cell that names the file."""
-    return write_cube(replace(lesion, voxels_hu=255 * shares, grid=grid), folder, name)["scan"]
+    mask = replace(lesion, voxels_hu=255 * shares, grid=grid)
+    return write_cube_into(mask, folder, name)["scan"]

@@ -20,6 +20,7 @@ class Entry:
     lesion: Lesion
     columns: Mapping[str, object] = field(default_factory=dict)
     mask: tuple[Grid, Array] | None = None  # the share of each voxel that is inside
+    names_source: bool = False  # whether the columns have a series_uid or a scan_hash
 
 
 def rated(malignancy_mean: float) -> dict[str, object]:

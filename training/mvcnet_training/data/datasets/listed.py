@@ -34,7 +34,8 @@ def own_table(table: Path, scans: Path) -> Iterator[Entry]:
         kept = {row.headers[name]: row.cells.get(name) for name in others}
         if "mask" in row.cells:  # the new table lies in another folder
             kept[row.headers["mask"]] = str(path_in(row, "mask", scans).absolute())
-        yield Entry(row.text("patient_id"), *scan_of(row, scans), row_lesion(row, scans), kept)
+        entry = Entry(row.text("patient_id"), *scan_of(row, scans), row_lesion(row, scans), kept)
+        yield replace(entry, names_source=bool(row.cells.keys() & {"series_uid", "scan_hash"}))
 
 
 def luna16(table: Path, scans: Path) -> Iterator[Entry]:

@@ -16,10 +16,11 @@ from mvcnet_training.data.examples import (
     digest,
     limited_to_cubes,
 )
-from mvcnet_training.fitting.calibration import calibrate
+from mvcnet_training.fitting.classifier.calibration import calibrate
+from mvcnet_training.fitting.classifier.linear_head import fit_linear_head
+from mvcnet_training.fitting.classifier.search_space import fit_search_space
+from mvcnet_training.fitting.classifier.stage import run_stage
 from mvcnet_training.fitting.loop import fit_once
-from mvcnet_training.fitting.search_space import fit_search_space
-from mvcnet_training.fitting.stage import run_stage
 from mvcnet_training.networks.classifier import Blueprint, MVCNet
 from mvcnet_training.recipes.recipe import Recipe
 
@@ -96,6 +97,8 @@ def _through_stages(
         history.update(repr((stage, digest(examples, with_labels=kept is network))).encode())
         result = work_dir / f"{history.hexdigest()[:20]}.safetensors"
         fit_once(kept, result, partial(run_stage, network, examples, stage, (seed, index)))
+    if recipe.linear_head:
+        fit_linear_head(network, examples, recipe.linear_head.penalty, initial)
     return network.eval()
 
 
@@ -106,5 +109,6 @@ def _inherit(network: MVCNet, initial: MVCNet) -> None:
     for new, name in enumerate(network.blueprint.classes):
         if name in initial.blueprint.classes:
             old = initial.blueprint.classes.index(name)
-            for part in ("weight", "bias", "diameter_weight"):
+            network.head.weight[:, : initial.embedding_size, new] = initial.head.weight[..., old]
+            for part in ("bias", "diameter_weight"):
                 getattr(network.head, part)[..., new] = getattr(initial.head, part)[..., old]

@@ -10,9 +10,13 @@ from torch import Tensor, nn
 from mvcnet.errors import Code, refusal
 from mvcnet_training.data.examples import Example
 from mvcnet_training.fitting import ranks
-from mvcnet_training.fitting.batches import Batch, Batches, targets_of
+from mvcnet_training.fitting.classifier.batches import Batch, Batches, targets_of
+from mvcnet_training.fitting.classifier.loss import (
+    consistency_loss,
+    contrastive_loss,
+    supervised_loss,
+)
 from mvcnet_training.fitting.loop import Schedule, minimise, warm_cosine
-from mvcnet_training.fitting.loss import consistency_loss, contrastive_loss, supervised_loss
 from mvcnet_training.networks.classifier import MVCNet, projector
 from mvcnet_training.networks.predict import predict
 from mvcnet_training.recipes.recipe import Stage
