@@ -32,7 +32,6 @@ _UNUSED = (
 # These are mostly debugging symbols. A library that auditwheel has rewritten may not survive strip,
 # so only those with no bundled dependencies are listed.
 _UNSTRIPPED = (
-    "_CharLS.*.so",
     "imagecodecs/_imcd.*.so",
     "ml_dtypes/*.so",
     "rapidjson.*.so",
