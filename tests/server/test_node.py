@@ -235,6 +235,28 @@ def test_an_untidy_series_gives_what_the_whole_of_it_gives(
         assert re.search(r"failed +At gap .*\[pacs_partial_reply\]", listed(cli, running))
 
 
+@pytest.mark.parametrize("may_find", [True, False])
+def test_the_series_is_fetched_where_the_archive_lists_too_little(
+    gateway, direct, cli, lidc, tmp_path, may_find
+):
+    """It cuts its listings short, or lets the node list nothing."""
+    modality = {"AET": "MVCNET", "Host": "127.0.0.1", "Port": NODE_PORT, "AllowFind": may_find}
+    settings = {"DicomModalities": {"node": modality}, "LimitFindInstances": 30}
+    limits = {"attempts": 1, "timeout_seconds": 3}
+    elsewhere = saved(tmp_path / "sent", [segment(lidc, "Elsewhere", series_uid="1.2.3")])
+    with (
+        services.orthanc(tmp_path, **settings) as orthanc,
+        services.node(tmp_path, orthanc, gateway, NODE_PORT, **limits) as running,
+    ):
+        for path in sorted((lidc / "ct").iterdir())[45:85]:
+            orthanc.api.post("/instances", content=path.read_bytes()).raise_for_status()
+        assert send(marks(lidc)[1], *elsewhere) == 0
+        wait_until(lambda: running.events("job failed"))
+        assert re.search(r"failed +Elsewhere .*\[pacs_not_found\]", listed(cli, running))
+        assert running.events("report stored")[0]["images_fetched"] == 40
+        assert_stored(orthanc, direct(marks(lidc)[1]))
+
+
 def test_a_pacs_stopped_halfway_and_a_killed_node_lose_no_accepted_work(
     orthanc, node, gateway, direct, cli, lidc, tmp_path
 ):

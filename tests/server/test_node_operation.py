@@ -66,6 +66,8 @@ def test_the_first_example_is_a_valid_file(tmp_path):
     (path := tmp_path / "node.toml").write_text(documented("toml"))
     config = read_config(path)
     assert (config.pacs.port, config.status_host) == (4242, "127.0.0.1")
+    path.write_text("\ufeff" + documented("toml").replace('"get"', '"GET"'), newline="\r\n")
+    assert read_config(path) == config
     assert config.data_dir == tmp_path / "node-data" and not config.has_own_triggers
 
 

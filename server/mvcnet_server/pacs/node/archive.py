@@ -1,6 +1,7 @@
 """What the node asks of its PACS: C-ECHO, C-FIND, C-GET or C-MOVE, and C-STORE."""
 
 import ssl
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,12 +19,15 @@ from mvcnet.scan.files import in_memory
 from mvcnet.schema import ReportKind
 from mvcnet_server.pacs.node import connections, syntaxes
 from mvcnet_server.pacs.node.config import NodeConfig
+from mvcnet_server.telemetry import log
 
 VERIFICATION = "1.2.840.10008.1.1"
 _FIND, _MOVE, _GET = (f"1.2.840.10008.5.1.4.1.2.2.{number}" for number in (1, 2, 3))
 SUCCESS, _UNKNOWN_DESTINATION, _NOT_ASKED_FOR = 0x0000, 0xA801, 0x0124
 _STORED = (SUCCESS, 0xB000, 0xB006, 0xB007, 0x0111)  # the last says that it has the instance
 _UIDS_A_REQUEST = 200
+# A query only saves time, so a PACS that leaves one unanswered is spared them for a while.
+_FIND_SECONDS, _WITHOUT_FIND_SECONDS = 10, 600
 
 
 class SeriesKey(NamedTuple):
@@ -53,6 +57,7 @@ class Archive:
         self._entity = connections.application_entity(config, timeout_seconds)
         self._tls = connections.tls_context(config.tls, ssl.PROTOCOL_TLS_CLIENT)
         self._open: dict[str | None, Association] = {}  # for queries, by its one syntax
+        self._finds_again_at = 0.0
         self.delivery: Delivery | None = None
 
     def echo(self) -> None:
@@ -64,16 +69,22 @@ class Archive:
         self, series: SeriesKey, level: str, wanted: Sequence[int]
     ) -> list[dict[int, bytes]] | None:
         """List the raw values that the PACS has of each match; None if it will not say."""
-        pacs = self._querying(None)
-        if not _accepts(pacs, _FIND):
+        pacs = self._querying(None) if time.monotonic() >= self._finds_again_at else None
+        if pacs is None or not _accepts(pacs, _FIND):
             return None
         query = _query(series, level)
         for tag in wanted:
             query.add_new(tag, dictionary_VR(tag), None)
-        with _breaking_off():
+        pacs.dimse_timeout = min(self._config.timeout_seconds, _FIND_SECONDS)
+        with _exchanging(pacs):
             *matches, (final, _) = pacs.send_c_find(query, _FIND)
+        pacs.dimse_timeout = self._entity.dimse_timeout
+        if "Status" not in final:  # as when Orthanc accepts the service but does not allow it
+            log("pacs does not answer queries")
+            self._finds_again_at = time.monotonic() + _WITHOUT_FIND_SECONDS
+            self._open.pop(None).abort()
         found = [_raw_values(match, wanted) for _, match in matches if match is not None]
-        return found if _status_of(final) == SUCCESS and len(found) == len(matches) else None
+        return found if final.get("Status") == SUCCESS and len(found) == len(matches) else None
 
     def instance_uids(self, study_uid: str, series_uid: str) -> list[str]:
         """List the instances of a series, as far as the PACS will."""
@@ -109,7 +120,7 @@ class Archive:
                 f"The PACS does not offer C-{self._config.pacs.retrieve.upper()}. Set "
                 f'pacs.retrieve to "{"move" if is_get else "get"}".',
             )
-        with _breaking_off():
+        with _exchanging(pacs):
             if is_get:
                 storing = [
                     c for c in pacs.accepted_contexts if c.abstract_syntax in syntaxes.RETRIEVED
@@ -123,10 +134,7 @@ class Archive:
     def take(self, event: evt.Event, data: bytes) -> bool:
         """Give an instance to the retrieval in progress, if it is of that series."""
         delivery = self.delivery
-        if delivery is None:
-            return False
-        header = tags.read_elements(in_memory("instance", data), before=tags.SERIES_UID + 1)
-        if header is None or header.text(tags.SERIES_UID) != delivery.series.series_uid:
+        if delivery is None or _series_uid(data) != delivery.series.series_uid:
             return False
         request: Any = event.request
         delivery.keep(str(request.AffectedSOPInstanceUID), data)
@@ -170,7 +178,7 @@ class Archive:
     def _associated(self, contexts: list[PresentationContext]) -> Iterator[Association]:
         association = self._associate(contexts, [])
         try:
-            with _breaking_off():
+            with _exchanging(association):
                 yield association
         finally:
             association.release()
@@ -179,6 +187,7 @@ class Archive:
         peer = self._config.pacs
         handlers: Any = [
             (evt.EVT_CONN_OPEN, connections.prepare_socket),
+            (evt.EVT_CONN_OPEN, connections.reserve_replies),
             (evt.EVT_C_STORE, self._take_own),
         ]
         try:
@@ -210,6 +219,14 @@ class Archive:
         return refusal(Code.PACS_UNREACHABLE, f"The PACS cannot be reached{tls}.")
 
 
+def _series_uid(data: bytes) -> str | None:
+    try:
+        header = tags.read_elements(in_memory("instance", data), before=tags.SERIES_UID + 1)
+    except MvcnetError:
+        return None
+    return header.text(tags.SERIES_UID) if header else None
+
+
 def _query(series: SeriesKey, level: str) -> Dataset:
     query = Dataset()
     query.QueryRetrieveLevel = level
@@ -234,11 +251,14 @@ def _status_of(reply: Dataset) -> int:
 
 
 @contextmanager
-def _breaking_off() -> Iterator[None]:
+def _exchanging(association: Association) -> Iterator[None]:
+    connections.hurry(association)
     try:
         yield
     except RuntimeError as error:  # the association has ended
         raise _broke_off() from error
+    finally:
+        connections.hurry(association, False)
 
 
 def _broke_off() -> MvcnetError:

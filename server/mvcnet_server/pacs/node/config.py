@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -26,6 +27,10 @@ def _check_title(title: str) -> str:
     if not re.fullmatch(r"[ -\[\]-~]{1,16}", title.strip()):
         raise ValueError("an AE title is 1 to 16 printable ASCII characters, with no backslash")
     return title.strip()
+
+
+def _lower_case(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
 
 
 Title = Annotated[str, AfterValidator(_check_title)]
@@ -47,7 +52,7 @@ class Peer(Caller):
     """The PACS, which the node also calls."""
 
     port: Port
-    retrieve: Literal["get", "move"] = "get"
+    retrieve: Annotated[Literal["get", "move"], BeforeValidator(_lower_case)] = "get"
 
 
 class Tls(_Table):

@@ -5,7 +5,8 @@ import ssl
 from functools import partial
 from typing import Any
 
-from pynetdicom import AE, _config, evt
+from pydicom.config import IGNORE, settings
+from pynetdicom import AE, Association, _config, evt
 
 from mvcnet.errors import Code, refusal
 from mvcnet_server.pacs.node.config import NodeConfig, Tls
@@ -15,6 +16,7 @@ MAX_PDU_BYTES = 1 << 20
 _CONNECT_SECONDS = 10
 _MOST_ASSOCIATIONS = 50
 _READ_BYTES = 1 << 18
+_HURRIED_POLL_SECONDS = 5e-5
 
 
 def application_entity(config: NodeConfig, timeout_seconds: float | None = None) -> AE:
@@ -22,6 +24,7 @@ def application_entity(config: NodeConfig, timeout_seconds: float | None = None)
     # pynetdicom would put each message into words, for a log that nobody hears.
     _config.LOG_HANDLER_LEVEL = "none"
     _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
+    settings.reading_validation_mode = IGNORE  # pydicom would only warn, and is not heard either
     seconds = timeout_seconds or config.timeout_seconds
     entity = AE(config.ae_title)
     entity.connection_timeout = entity.acse_timeout = min(seconds, _CONNECT_SECONDS)
@@ -46,6 +49,25 @@ def prepare_socket(event: evt.Event) -> None:
             cause = getattr(error, "reason", None) or type(error).__name__
             log("handshake failed", address=event.assoc.requestor.address, cause=cause)
             transport.close()
+
+
+def reserve_replies(event: evt.Event) -> None:
+    """Keep each reply for the request that waits for it.
+
+    pynetdicom's background thread, which never blocks, pauses during a request. Where one request
+    follows another at once, it may wake in between, take the second's reply and drop it.
+    """
+    messages: Any = event.assoc.dimse
+    next_message = messages.get_msg
+    messages.get_msg = lambda block=False: next_message(block=True) if block else (None, None)
+
+
+def hurry(association: Association, is_hurried: bool = True) -> None:
+    """Have an association look for work more often, while the node waits for its messages.
+
+    pynetdicom sleeps for 1 ms whenever it finds none, which happens several times an instance.
+    """
+    association.dul._run_loop_delay = _HURRIED_POLL_SECONDS if is_hurried else 1e-3
 
 
 def _receive(connection: socket.socket, size: int) -> bytearray:

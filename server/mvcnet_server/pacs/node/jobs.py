@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from mvcnet.errors import Code, refusal
 from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
 from mvcnet_server.pacs.node.queue_format import bring_up_to_date
 from mvcnet_server.pacs.node.verdicts import Line, MarkKey, Result, Verdict
@@ -38,8 +39,12 @@ class Jobs:
         self._path = folder / "jobs.sqlite"
         self._path.touch(0o600)
         self._path.chmod(0o600)
-        with self._transaction() as database:
-            bring_up_to_date(database, str(self._path))
+        try:
+            with self._transaction() as database:
+                bring_up_to_date(database, str(self._path))
+        except sqlite3.DatabaseError as error:
+            detail = f"The queue {self._path} cannot be opened: {error}."
+            raise refusal(Code.STORAGE_UNAVAILABLE, detail) from error
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

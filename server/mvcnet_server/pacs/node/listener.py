@@ -13,7 +13,7 @@ from typing import Any
 
 from pynetdicom import Association, _config, evt
 
-from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.errors import Code, refusal
 from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
 from mvcnet_server.pacs.node import connections, syntaxes
 from mvcnet_server.pacs.node.archive import SUCCESS, VERIFICATION, Archive
@@ -85,6 +85,7 @@ class Listener:
             event.assoc.kill()
             return
         delivery = self._archive.delivery
+        connections.hurry(event.assoc, delivery is not None)
         for context in requestor.primitive.presentation_context_definition_list:
             if delivery and context.abstract_syntax in syntaxes.RETRIEVED:
                 delivery.syntaxes_known += context.transfer_syntax
@@ -101,10 +102,11 @@ class Listener:
 
     def _store(self, event: evt.Event) -> int:
         data, request = event.encoded_dataset(), event.request
-        is_moved = getattr(request, "MoveOriginatorApplicationEntityTitle", None)
-        with suppress(MvcnetError):  # a corrupt header is refused below
-            if self._archive.take(event, data) and is_moved == self._config.ae_title:
-                return SUCCESS
+        is_taken = self._archive.take(event, data)
+        # A C-MOVE need not name its originator. What may be somebody's own sending is kept too.
+        originator = getattr(request, "MoveOriginatorApplicationEntityTitle", None)
+        if is_taken and originator == self._config.ae_title:
+            return SUCCESS
         with self._lock:
             sending = self._sendings.setdefault(event.assoc, _Sending())
         try:

@@ -16,7 +16,7 @@ _LISTED = (
     tags.ORIENTATION,
 )  # fmt: skip
 _INSTANCE_COUNT = 0x00201209
-_SOME_FAILED = 0xB000
+_SOME_FAILED, _OUT_OF_RESOURCES = 0xB000, (0xA701, 0xA702)
 _MOST_UNDELIVERED = 10
 
 
@@ -31,7 +31,7 @@ class Retrieval:
         self.undelivered = 0  # and this many instances it could not send
         self._archive, self._folder, self._names = archive, folder, count()
         self._syntaxes_known: list[str] = []
-        self._status = SUCCESS
+        self._status, self._takes_uids = SUCCESS, True
 
     @cached_property
     def listing(self) -> dict[str, dict[int, bytes]] | None:
@@ -89,11 +89,14 @@ class Retrieval:
         def missing() -> list[str]:
             return [uid for uid in uids if uid not in self.files]
 
+        def lacks_few() -> bool:
+            return len(missing()) < len(uids) / 2
+
         def ask_for_missing(syntax: str | None = None) -> None:
             if missing():
-                self._ask(missing() if len(missing()) < len(uids) / 2 else None, syntax)
+                self._ask(missing() if lacks_few() and self._takes_uids else None, syntax)
 
-        if len(missing()) < len(uids) / 2:
+        if lacks_few():
             ask_for_missing()
         if missing():
             self._ask(None)
@@ -113,7 +116,8 @@ class Retrieval:
             if delivery.failures and len(self.files) - before < delivery.failures:
                 delivery = self._ask(None, syntax)
         has_sent_any = len(self.files) > before or delivery.failures
-        if has_sent_any and delivery.status not in (SUCCESS, _SOME_FAILED):
+        could_not = delivery.status in _OUT_OF_RESOURCES
+        if (has_sent_any or could_not) and delivery.status not in (SUCCESS, _SOME_FAILED):
             raise self.incomplete()  # it stopped, and nothing tells how much is left
         self.undelivered = delivery.failures
 
@@ -124,7 +128,13 @@ class Retrieval:
 
     def _ask(self, uids: Sequence[str] | None, syntax: str | None = None) -> Delivery:
         delivery = Delivery(self.series, self._keep, syntax)
-        self._archive.retrieve(delivery, uids)
+        try:
+            if uids is None or self._takes_uids:
+                self._archive.retrieve(delivery, uids)
+        except MvcnetError as error:
+            if uids is None or error.code != Code.PACS_UNREACHABLE:
+                raise
+            self._takes_uids = False  # if it is gone, asking for the series will show that
         self._syntaxes_known = list({*self._syntaxes_known, *delivery.syntaxes_known})
         self._status = delivery.status or self._status
         return delivery
