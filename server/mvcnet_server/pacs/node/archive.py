@@ -44,9 +44,14 @@ class Delivery:
     series: SeriesKey
     keep: Callable[[str, bytes], None]  # given each instance's UID and file
     syntax: str | None = None  # the one to be used, where the usual ones have failed
-    syntaxes_known: list[str] = field(default_factory=list)  # those that the PACS can send
+    syntaxes_known: set[str] = field(default_factory=set)
     status: int = SUCCESS
     failures: int = 0
+
+    def note_syntaxes(self, context: PresentationContext) -> None:
+        """Learn from a context that the PACS has proposed or accepted what it can send."""
+        if context.abstract_syntax in syntaxes.RETRIEVED:
+            self.syntaxes_known.update(context.transfer_syntax)
 
 
 class Archive:
@@ -122,10 +127,8 @@ class Archive:
             )
         with _exchanging(pacs):
             if is_get:
-                storing = [
-                    c for c in pacs.accepted_contexts if c.abstract_syntax in syntaxes.RETRIEVED
-                ]
-                delivery.syntaxes_known += [context.transfer_syntax[0] for context in storing]
+                for context in pacs.accepted_contexts:
+                    delivery.note_syntaxes(context)
                 *_, (final, _) = pacs.send_c_get(query, _GET)
             else:
                 *_, (final, _) = pacs.send_c_move(query, self._config.ae_title, _MOVE)
@@ -141,12 +144,12 @@ class Archive:
         return True
 
     def _take_own(self, event: evt.Event) -> int:
-        return SUCCESS if self.take(event, event.encoded_dataset()) else _NOT_ASKED_FOR
+        return SUCCESS if self.take(event, connections.received_file(event)) else _NOT_ASKED_FOR
 
     def hang_up(self) -> None:
         """Release the association that queries and retrievals have shared."""
         while self._open:
-            self._open.popitem()[1].release()
+            connections.release(self._open.popitem()[1])
 
     def store(self, reports: Sequence[Report]) -> set[ReportKind]:
         """Store reports, and return the kinds of any whose class the PACS does not take."""
@@ -181,7 +184,7 @@ class Archive:
             with _exchanging(association):
                 yield association
         finally:
-            association.release()
+            connections.release(association)
 
     def _associate(self, contexts: list[PresentationContext], roles: list[Any]) -> Association:
         peer = self._config.pacs

@@ -1,11 +1,16 @@
-"""How the node's DICOM connections are made: their timeouts, their sockets and their TLS."""
+"""The node's DICOM connections: their timeouts, their TLS, and the delays taken out of them."""
 
 import socket
 import ssl
-from functools import partial
+import threading
+from functools import lru_cache, partial
 from typing import Any
 
+from pydicom import FileMetaDataset
 from pydicom.config import IGNORE, settings
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_file_meta_info
+from pydicom.uid import UID
 from pynetdicom import AE, Association, _config, evt
 
 from mvcnet.errors import Code, refusal
@@ -68,6 +73,35 @@ def hurry(association: Association, is_hurried: bool = True) -> None:
     pynetdicom sleeps for 1 ms whenever it finds none, which happens several times an instance.
     """
     association.dul._run_loop_delay = _HURRIED_POLL_SECONDS if is_hurried else 1e-3
+
+
+def release(association: Association) -> None:
+    """End an association, without waiting for the 10 ms that pynetdicom then sleeps."""
+    has_ended = threading.Event()
+    association.bind(evt.EVT_RELEASED, lambda _: has_ended.set())
+
+    def run() -> None:
+        try:
+            association.release()
+        finally:
+            has_ended.set()
+
+    threading.Thread(target=run).start()
+    has_ended.wait()
+
+
+def received_file(event: evt.Event) -> bytes:
+    """Give a C-STORE's instance as a file. pynetdicom's own way takes longer than the transfer."""
+    return _file_start(event.context.transfer_syntax) + event.encoded_dataset(include_meta=False)
+
+
+@lru_cache(maxsize=64)
+def _file_start(syntax: str) -> bytes:
+    meta = FileMetaDataset()
+    meta.FileMetaInformationGroupLength, meta.TransferSyntaxUID = 0, UID(syntax)
+    buffer = DicomBytesIO()
+    write_file_meta_info(buffer, meta, enforce_standard=False)
+    return bytes(128) + b"DICM" + buffer.getvalue()
 
 
 def _receive(connection: socket.socket, size: int) -> bytearray:

@@ -87,8 +87,8 @@ class Listener:
         delivery = self._archive.delivery
         connections.hurry(event.assoc, delivery is not None)
         for context in requestor.primitive.presentation_context_definition_list:
-            if delivery and context.abstract_syntax in syntaxes.RETRIEVED:
-                delivery.syntaxes_known += context.transfer_syntax
+            if delivery:
+                delivery.note_syntaxes(context)
             # pynetdicom accepts the first. Setting the list anew would check each UID again.
             first = delivery.syntax if delivery else None
             context.transfer_syntax[:] = syntaxes.by_preference(context.transfer_syntax, first)
@@ -101,7 +101,7 @@ class Listener:
         return False
 
     def _store(self, event: evt.Event) -> int:
-        data, request = event.encoded_dataset(), event.request
+        data, request = connections.received_file(event), event.request
         is_taken = self._archive.take(event, data)
         # A C-MOVE need not name its originator. What may be somebody's own sending is kept too.
         originator = getattr(request, "MoveOriginatorApplicationEntityTitle", None)

@@ -30,7 +30,7 @@ class Retrieval:
         self.is_exhausted = False  # the PACS has sent all that it can
         self.undelivered = 0  # and this many instances it could not send
         self._archive, self._folder, self._names = archive, folder, count()
-        self._syntaxes_known: list[str] = []
+        self._syntaxes_known: set[str] = set()
         self._status, self._takes_uids = SUCCESS, True
 
     @cached_property
@@ -127,7 +127,7 @@ class Retrieval:
         return known if any(syntax not in syntaxes.PLAIN for syntax in known) else []
 
     def _ask(self, uids: Sequence[str] | None, syntax: str | None = None) -> Delivery:
-        delivery = Delivery(self.series, self._keep, syntax)
+        delivery = Delivery(self.series, self._keep, syntax, self._syntaxes_known)
         try:
             if uids is None or self._takes_uids:
                 self._archive.retrieve(delivery, uids)
@@ -135,7 +135,6 @@ class Retrieval:
             if uids is None or error.code != Code.PACS_UNREACHABLE:
                 raise
             self._takes_uids = False  # if it is gone, asking for the series will show that
-        self._syntaxes_known = list({*self._syntaxes_known, *delivery.syntaxes_known})
         self._status = delivery.status or self._status
         return delivery
 

@@ -1,5 +1,6 @@
 """`mvcnet pacs node`: works through the jobs, and decides which are worth another attempt."""
 
+import gc
 import logging.config
 import os
 import signal
@@ -46,6 +47,7 @@ def run(config: NodeConfig) -> None:
     ):
         log("node listening", port=config.port)
         node = Node(config, jobs, held, archive, client.examiner, listener.arriving_studies)
+        gc.freeze()  # or each full collection walks through all the imported modules
         next_tidying = 0.0
         while not stop.is_set():
             listener.news.clear()
