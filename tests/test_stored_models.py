@@ -13,6 +13,7 @@ from mvcnet.model.reference import read_picture
 from mvcnet_export.figures import read_figures
 from mvcnet_training.networks.checkpoint import load_checkpoint
 from mvcnet_training.networks.graphs import TorchEngine
+from tests.support.checks import refused
 
 STORED = Path(__file__).with_name("stored")
 
@@ -47,6 +48,24 @@ def test_version_2_with_an_outliner_attributes_and_pictures():
         assert found.measured.volume_mm3 == pytest.approx(827.1, abs=0.5)
         assert found.attributes(engine.manifest) == {"size": pytest.approx(11.05, abs=0.02)}
     assert read_picture(STORED / "model-repository-2", 10).startswith(b"\x89PNG")
+
+
+def test_version_2_with_a_linear_head_and_its_provenance():
+    checkpoint = load_checkpoint(STORED / "checkpoint-2.safetensors")
+    (found,) = assess(TorchEngine(checkpoint), [region(1)])
+    assert found.outputs["probabilities"] == pytest.approx([0.05941, 0.94059], abs=1e-4)
+    assert (len(checkpoint.provenance.scans), checkpoint.provenance.labels["0"]) == (12, "soft")
+    figures = read_figures(STORED / "evaluation-2-with-origin.json", checkpoint)
+    assert (figures["lesions"], figures["positive_class"]) == (12, "dense")
+
+
+def test_an_evaluation_that_cannot_be_tied_to_a_checkpoint_is_refused():
+    for evaluation, model in (
+        ("evaluation-1.json", "checkpoint-2.safetensors"),
+        ("evaluation-2-with-origin.json", "model-repository-1"),
+    ):
+        with refused("invalid_settings", "do not both record"):
+            read_figures(STORED / evaluation, load_checkpoint(STORED / model))
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,8 @@ def read_figures(path: Path, checkpoint: Checkpoint) -> dict[str, Any]:
     if mismatch:
         raise refusal(
             Code.INVALID_SETTINGS,
-            f"{path} {mismatch}, so its figures are not this model's. Run `mvcnet evaluate` with "
-            "the table and options that `mvcnet train` had, or export without --evaluation.",
+            f"{path} {mismatch}, so its figures cannot stand for this model. Run `mvcnet train` "
+            "and `mvcnet evaluate` with the same table and options, or leave out --evaluation.",
         )
     return labelled | {key: figures[key] for key in _KEPT if key in figures}
 
@@ -48,12 +48,12 @@ def _mismatch(figures: dict[str, Any], checkpoint: Checkpoint) -> str | None:
         if figures["exported_model"] != fingerprint_of(checkpoint):
             return "scores another model"
         return None if "overlap" in figures else "may score patients who were trained on"
-    if record is None:  # such a checkpoint tells only its recipe's name and its classes
+    if record is None and "origin" not in figures:  # such files tell only a name and the classes
         if figures["recipe"] != blueprint.recipe.name:
             return "is of another recipe"
         return None if set(figures["classes"]) == set(blueprint.classes) else "is of another table"
-    if "origin" not in figures:
-        return "does not record its recipe and table"
+    if record is None or "origin" not in figures:
+        return "and the checkpoint do not both record their recipe and table"
     if figures["origin"]["recipe"] != record.origin.recipe:
         return "is of another recipe, initial model or choice of outliner"
     if figures["origin"]["table"] != record.origin.table:

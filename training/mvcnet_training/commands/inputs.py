@@ -47,7 +47,8 @@ class Inputs:
 def _described(example: Example) -> str:
     region = example.region
     place = region.scan_hash, region.center_lps_mm.round(2).tolist(), region.diameter_mm
-    return repr((place, example.label, example.numbers, example.mask is not None))
+    inside = None if example.mask is None else round(float(example.mask.sum(dtype=float)))
+    return repr((example.patient_id, place, example.label, example.numbers, inside))
 
 
 def _hashed(value: object) -> str:
