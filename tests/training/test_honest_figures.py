@@ -13,8 +13,9 @@ from mvcnet.tables import write_table
 from mvcnet_training.data.examples import load_examples
 from mvcnet_training.data.labels import parse_mapping, with_positive_last
 from mvcnet_training.data.patients import with_patients_merged
-from mvcnet_training.evaluation import metrics, report
+from mvcnet_training.evaluation import metrics
 from mvcnet_training.evaluation.cohort import Cohort
+from mvcnet_training.evaluation.outputs import report
 from mvcnet_training.evaluation.overlap import Seen
 from mvcnet_training.networks.checkpoint import load_checkpoint
 from mvcnet_training.recipes.recipe import Rating

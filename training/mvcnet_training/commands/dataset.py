@@ -5,7 +5,7 @@ from functools import partial
 
 from mvcnet_training.commands.inputs import checked_output
 from mvcnet_training.data.datasets import build_dataset
-from mvcnet_training.evaluation.inspection import SHEET_FILE, inspect_points
+from mvcnet_training.evaluation.outputs.inspection import SHEET_FILE, inspect_points
 
 
 def run(args: Namespace) -> None:

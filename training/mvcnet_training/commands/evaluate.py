@@ -11,10 +11,10 @@ from mvcnet.tables import write_table
 from mvcnet_training.commands.inputs import checked_output, load_inputs, load_tables
 from mvcnet_training.data.examples import Example, classes_of, room_for
 from mvcnet_training.data.labels import with_positive_last
-from mvcnet_training.evaluation import report
 from mvcnet_training.evaluation.cohort import Cohort
+from mvcnet_training.evaluation.outputs import report
+from mvcnet_training.evaluation.outputs.predictions import prediction_rows
 from mvcnet_training.evaluation.overlap import Seen
-from mvcnet_training.evaluation.predictions import prediction_rows
 from mvcnet_training.evaluation.scoring import (
     Evaluation,
     Plan,

@@ -7,7 +7,7 @@ from pathlib import Path
 from mvcnet_training.commands.inputs import checked_output, load_inputs
 from mvcnet_training.data.examples import classes_of, with_label_fraction
 from mvcnet_training.data.labels import parse_mapping
-from mvcnet_training.evaluation.inspection import SHEET_FILE, inspect_points
+from mvcnet_training.evaluation.outputs.inspection import SHEET_FILE, inspect_points
 from mvcnet_training.fitting import ranks
 from mvcnet_training.fitting.model import fit_model
 from mvcnet_training.networks.checkpoint import CHECKPOINT_FILE, Checkpoint

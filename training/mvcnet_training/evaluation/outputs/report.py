@@ -15,9 +15,9 @@ from sklearn.manifold import TSNE
 from mvcnet.printing import aligned
 from mvcnet.reports.preview import grey, png
 from mvcnet_training.evaluation.figures import MODEL, scored_rows
-from mvcnet_training.evaluation.inspection import three_views
 from mvcnet_training.evaluation.metrics import METRICS, measure, reliability, roc
-from mvcnet_training.evaluation.predictions import worst_errors
+from mvcnet_training.evaluation.outputs.inspection import three_views
+from mvcnet_training.evaluation.outputs.predictions import worst_errors
 from mvcnet_training.evaluation.scoring import Evaluation
 
 Table = tuple[str, list[list[str]]]

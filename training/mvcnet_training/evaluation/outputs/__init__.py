@@ -1,0 +1,1 @@
+"""What a person is shown: the report, each lesion's prediction, and the contact sheet."""
