@@ -101,6 +101,33 @@ def test_sent_images_are_private_bounded_and_kept_through_a_kill_until_their_job
     assert not list(data.rglob("*.dcm"))
 
 
+def test_an_archive_that_takes_no_seg_gets_the_rest_and_the_list_says_so(
+    slices, gateway, cli, lidc, tmp_path
+):
+    classes = (
+        "VerificationSOPClass", "MOVEStudyRootQueryRetrieveInformationModel", "CTImageStorage",
+        "Comprehensive3DSRStorage", "SecondaryCaptureImageStorage",
+    )  # fmt: skip
+    contexts = [f"PresentationContext{n} = {name}\\Plain" for n, name in enumerate(classes, 1)]
+    lines = ["[[TransferSyntaxes]]", "[Plain]", "TransferSyntax1 = LittleEndianExplicit"]
+    lines += ["[[PresentationContexts]]", "[Few]", *contexts]
+    lines += ["[[Profiles]]", "[Old]", "PresentationContexts = Few", ""]
+    (profiles := tmp_path / "profiles.cfg").write_text("\n".join(lines))
+    flags = ("--assoc-config-file", profiles, "Old", "Old")  # nor does it offer C-FIND
+    with (
+        services.dcmqrscp(tmp_path, slices["plain"], NODE_PORT, *flags) as archive,
+        services.node(tmp_path, archive, gateway, NODE_PORT, "move") as running,
+    ):
+        assert send(marks(lidc)[1]) == 0
+        wait_until(lambda: running.events("job done"))
+        listing = cli("pacs", "node", running.config, "--list")
+        running.process.terminate()
+        assert running.process.wait(60) == 0
+    assert "reported" in listing and "does not take the SOP class of its segmentation" in listing
+    stored = [pydicom.dcmread(path).Modality for path in archive.store.glob("*.dcm")]
+    assert sorted(stored) == ["OT", "SR"]
+
+
 def test_a_missing_study_is_not_found_and_a_refused_scan_is_tried_once(
     slices, gateway, cli, lidc, tmp_path
 ):
