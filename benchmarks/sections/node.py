@@ -2,6 +2,8 @@
 
 The node's time runs from the moment Orthanc is told to send a mark until the node has logged that
 the SR, the key image and the SEG are stored. The baseline is given the point, and writes no report.
+Orthanc runs as Debian ships it, where Nagle's algorithm stalls getscu now and then. Run this with
+TCP_NODELAY=1 in the environment for an Orthanc that does not, and a faster baseline.
 """
 
 import io

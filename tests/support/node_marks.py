@@ -2,11 +2,11 @@
 
 import copy
 import re
-from pathlib import Path
 
 import pydicom
 from pydicom import uid
 
+from tests.support.manual import code_blocks
 from tests.support.rewriting import item
 
 
@@ -54,8 +54,7 @@ def screen_capture(image, sop_class=uid.SecondaryCaptureImageStorage):
 
 def documented(language):
     """The first block of this language on the node's page."""
-    page = Path(__file__).parents[2].joinpath("docs", "node.md").read_text()
-    return re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1]
+    return next(text for found, text in code_blocks("node.md") if found == language)
 
 
 def results(listing):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pydicom import Dataset
 from pydicom.datadict import dictionary_VR
+from pydicom.uid import ImplicitVRLittleEndian
 from pynetdicom import Association, build_context, build_role, evt
 from pynetdicom.presentation import PresentationContext
 
@@ -17,7 +18,7 @@ from mvcnet.reports.dicom import Report
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.files import in_memory
 from mvcnet.schema import ReportKind
-from mvcnet_server.pacs.node import connections, syntaxes
+from mvcnet_server.pacs.node import connections, matches, syntaxes
 from mvcnet_server.pacs.node.config import NodeConfig
 from mvcnet_server.telemetry import log
 
@@ -81,20 +82,21 @@ class Archive:
         for tag in wanted:
             query.add_new(tag, dictionary_VR(tag), None)
         pacs.dimse_timeout = min(self._config.timeout_seconds, _FIND_SECONDS)
-        with _exchanging(pacs):
-            *matches, (final, _) = pacs.send_c_find(query, _FIND)
+        with _exchanging(pacs), matches.collecting(pacs) as found:
+            *_, (final, _) = pacs.send_c_find(query, _FIND)
         pacs.dimse_timeout = self._entity.dimse_timeout
         if "Status" not in final:  # as when Orthanc accepts the service but does not allow it
             log("pacs does not answer queries")
             self._finds_again_at = time.monotonic() + _WITHOUT_FIND_SECONDS
             self._open.pop(None).abort()
-        found = [_raw_values(match, wanted) for _, match in matches if match is not None]
-        return found if final.get("Status") == SUCCESS and len(found) == len(matches) else None
+        if final.get("Status") != SUCCESS:
+            return None
+        return [matches.raw_values(match, wanted) for match in found]
 
     def instance_uids(self, study_uid: str, series_uid: str) -> list[str]:
         """List the instances of a series, as far as the PACS will."""
-        matches = self.find(SeriesKey(study_uid, series_uid), "IMAGE", [tags.SOP_INSTANCE_UID])
-        return [tags.text(match.get(tags.SOP_INSTANCE_UID)) for match in matches or ()]
+        found = self.find(SeriesKey(study_uid, series_uid), "IMAGE", [tags.SOP_INSTANCE_UID])
+        return [tags.text(match.get(tags.SOP_INSTANCE_UID)) for match in found or ()]
 
     def retrieve(self, delivery: Delivery, uids: Sequence[str] | None) -> None:
         """Ask for these instances, or for the whole series. `delivery` tells how that went."""
@@ -171,7 +173,7 @@ class Archive:
             self.hang_up()
             is_get = self._config.pacs.retrieve == "get"
             services = (_FIND, _GET if is_get else _MOVE)
-            contexts = [build_context(service, list(syntaxes.PLAIN)) for service in services]
+            contexts = [build_context(service, ImplicitVRLittleEndian) for service in services]
             contexts += syntaxes.retrieval_contexts(syntax) if is_get else []
             roles = [build_role(storage, scp_role=True) for storage in syntaxes.RETRIEVED if is_get]
             self._open[syntax] = self._associate(contexts, roles)
@@ -235,12 +237,6 @@ def _query(series: SeriesKey, level: str) -> Dataset:
     query.QueryRetrieveLevel = level
     query.StudyInstanceUID, query.SeriesInstanceUID = series
     return query
-
-
-def _raw_values(match: Dataset, wanted: Sequence[int]) -> dict[int, bytes]:
-    """Decoding each value would take longer than the query."""
-    elements = {tag: match.get_item(tag) for tag in wanted if tag in match}
-    return {tag: found.value for tag, found in elements.items() if isinstance(found.value, bytes)}
 
 
 def _accepts(pacs: Association, sop_class: str) -> bool:
