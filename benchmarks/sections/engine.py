@@ -1,25 +1,19 @@
-"""A lesion without its scan: one client, sixteen clients, and the paper's network."""
+"""A lesion without its scan: what a request adds to the model, and sixteen clients."""
 
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-import torch
+import httpx
 
-from benchmarks.baselines import NETWORK
-from benchmarks.setting import prebuilt, scan_and_lesion
-from benchmarks.timing import compare
-from mvcnet.model import EmbeddedEngine, assess, read_manifest, shipped_repository
+from benchmarks.setting import prebuilt, scan_and_lesions
+from mvcnet.geometry import Region
+from mvcnet.model import EmbeddedEngine, Engine, assess, read_manifest, shipped_repository
 from mvcnet.pipeline import cut_lesions
-from mvcnet_client import Client
 from mvcnet_client.form import Form, region_files
-from mvcnet_export.repository import export
 from mvcnet_server.demo.process import running_gateway
-from mvcnet_training.networks.checkpoint import Checkpoint
-from mvcnet_training.networks.classifier import Blueprint, MVCNet
-from mvcnet_training.recipes.recipe import load_recipe
 
 _SECONDS = 5
 
@@ -38,47 +32,37 @@ def calls_a_second(callers: list[Callable[[], object]]) -> float:
 
 
 def run(folder: Path) -> None:
-    scan, lesion = scan_and_lesion(folder)
-    manifest = read_manifest(shipped_repository())
-    regions = cut_lesions(scan, [lesion], manifest.likely_side_mm).regions
-    as_region, views = prebuilt(Form({}, regions=region_files(regions))), torch.rand(1, 9, 224, 224)
-    with running_gateway(folder) as gateway, Client(gateway.url) as client:
-        url = f"{gateway.url}/v1/diagnose"
-        held = prebuilt(
-            Form(
-                {
-                    "lesions": [lesion.model_dump(exclude_none=True)],
-                    "scan_id": client.hold_scan(scan).id,
-                }
-            )
-        )
-        contenders = {
-            "paper network, PyTorch": lambda: NETWORK(views),
-            "a Region": as_region(url),
-            "a held scan": held(url),
-        }
-        compare("One client, whole request", contenders, rounds=40)
+    scan, lesions = scan_and_lesions(folder)
+    engine = EmbeddedEngine(shipped_repository(), read_manifest(shipped_repository()))
+    for lesion in lesions:
+        print(f"A lesion of {lesion.diameter_mm:g} mm")
+        regions = list(cut_lesions(scan, [lesion], engine.manifest.likely_side_mm).regions)
+        _one_client(folder, regions)
+        _sixteen_clients(folder, engine, regions)
 
-    engine = EmbeddedEngine(shipped_repository(), manifest)
-    bare = 16 * calls_a_second([lambda: assess(engine, list(regions) * 16)] * 2)
-    print(
-        f"The model with its outlining, batches of 16 on two threads: {bare:.0f} lesions a second"
-    )
-    for workers, lesions in ((1, 1), (2, 1), (2, 16)):
-        with running_gateway(folder, workers=workers) as gateway:
-            body = prebuilt(Form({}, regions=region_files(list(regions) * lesions)))
-            rate = lesions * calls_a_second([body(f"{gateway.url}/v1/diagnose") for _ in range(16)])
-        print(
-            f"  16 clients, {workers} workers, {lesions} a request: {rate:.0f} ({rate / bare:.0%})"
-        )
 
-    # The time does not depend on the weights, so these are untrained.
-    network = MVCNet(Blueprint(recipe=load_recipe("paper"), classes=("a", "b"))).eval()
-    paper = EmbeddedEngine(
-        folder / "paper", export(Checkpoint(network), folder / "paper", [], {})[0]
-    )
-    contenders = {
-        "PyTorch": lambda: NETWORK(views),
-        "embedded engine": lambda: paper.classify(views.numpy(), np.ones(1)),
-    }
-    compare("A paper-recipe model", contenders, rounds=40)
+def _one_client(folder: Path, regions: list[Region], requests: int = 300) -> None:
+    def model_seconds() -> float:
+        metrics = httpx.get(f"{gateway.url}/metrics").text
+        return float(re.search(r'_sum\{stage="model"\} (\S+)', metrics)[1])
+
+    with running_gateway(folder) as gateway:
+        post = prebuilt(Form({}, regions=region_files(regions)))(f"{gateway.url}/v1/diagnose")
+        post()
+        before, started = model_seconds(), time.perf_counter()
+        for _ in range(requests):
+            post()
+        whole_ms = 1000 * (time.perf_counter() - started) / requests
+        model_ms = 1000 * (model_seconds() - before) / requests
+    print(f"  One client: {whole_ms:.1f} ms, of which {whole_ms - model_ms:.1f} beyond the model")
+
+
+def _sixteen_clients(folder: Path, engine: Engine, regions: list[Region]) -> None:
+    bare = 16 * calls_a_second([lambda: assess(engine, regions * 16)] * 2)
+    print(f"  The model alone, batches of 16 on two threads: {bare:.0f} lesions a second")
+    for settings, count in (({}, 1), ({"workers": 2}, 1), ({"workers": 2}, 16)):
+        with running_gateway(folder, **settings) as gateway:
+            body = prebuilt(Form({}, regions=region_files(regions * count)))
+            rate = count * calls_a_second([body(f"{gateway.url}/v1/diagnose") for _ in range(16)])
+        workers = settings.get("workers", 1)
+        print(f"  16 clients, {workers} workers, {count} a request: {rate:.0f} ({rate / bare:.0%})")

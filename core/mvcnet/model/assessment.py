@@ -58,7 +58,9 @@ def assess_each(engine: Engine, regions: Iterable[Region]) -> Iterator[Assessmen
     """Assess any number of Regions, a batch at a time."""
     waiting = iter(regions)
     while batch := list(islice(waiting, MAX_BATCH_SIZE)):
-        yield from assess(engine, batch)
+        with engine.turn:
+            found = assess(engine, batch)
+        yield from found
 
 
 def assess(engine: Engine, regions: Sequence[Region]) -> list[Assessment]:

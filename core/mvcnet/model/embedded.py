@@ -1,6 +1,7 @@
 """The engine that runs ONNX Runtime in this process."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -25,6 +26,8 @@ class EmbeddedEngine(Engine):
         is_fused = manifest.graph_path(repository, FUSED).exists()
         super().__init__(manifest, f"ONNX Runtime on {device}" + (", fused" if is_fused else ""))
         self._device = device
+        if device == "cpu":  # more callers than cores only evict each other from the caches
+            self.turn = threading.Semaphore(os.cpu_count() or 1)
         calls = manifest.calls
         if is_fused:
             calls[ENSEMBLE] = [joined(calls[ENSEMBLE], FUSED)]

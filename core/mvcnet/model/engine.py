@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -20,6 +21,8 @@ class Engine(ABC):
     def __init__(self, manifest: Manifest, description: str) -> None:
         self.manifest = manifest
         self.description = description
+        # Held while lesions are assessed, by an engine that does best with few callers at once.
+        self.turn: AbstractContextManager[object] = nullcontext()
 
     @abstractmethod
     def _infer(self, call: str, batches: Iterable[Tensors]) -> list[Tensors]: ...
