@@ -15,12 +15,14 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from mvcnet import __version__
+from mvcnet.errors import MvcnetError
 from mvcnet_server.api import problems
 from mvcnet_server.api.middleware.admission import Admission
 from mvcnet_server.api.middleware.observing import Observing
 from mvcnet_server.api.routes import diagnose, lesions, reference, scans, status
 from mvcnet_server.service import Service, open_service
 from mvcnet_server.settings import Settings
+from mvcnet_server.telemetry import log
 
 _VIEWER = Path(__file__).parents[1] / "viewer"
 _VIEWER_POLICY = (
@@ -33,9 +35,13 @@ def create_app(settings: Settings, scratch: Path) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Service]]:
-        with open_service(settings, scratch) as service:
-            gc.freeze()  # or every collection would walk all that start-up made
-            yield {"service": service}
+        try:
+            with open_service(settings, scratch) as service:
+                gc.freeze()  # or every collection would walk all that start-up made
+                yield {"service": service}
+        except MvcnetError as error:  # uvicorn's own line buries the reason in a traceback
+            log("cannot start", code=error.code, detail=error.detail)
+            raise
 
     logging.captureWarnings(True)  # pydicom's warnings quote header values
     app = FastAPIOffline(
