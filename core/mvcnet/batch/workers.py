@@ -1,5 +1,6 @@
 """Shares a table's scans between this process and others."""
 
+import atexit
 import logging
 import multiprocessing
 import os
@@ -134,6 +135,7 @@ _WORKER = _Worker()
 
 def _start_worker(job: Job, reopen: ExaminerOpener, parent_id: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    atexit.register(os._exit, 0)  # or the parent would wait while its modules are unloaded
     threading.Thread(target=_end_with, args=[parent_id], daemon=True).start()
     _WORKER.job, _WORKER.reopen = job, reopen
 
