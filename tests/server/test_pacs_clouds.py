@@ -111,6 +111,14 @@ def test_a_failed_store_never_costs_the_diagnosis(archive, ask, status, headers,
     assert diagnosis.not_stored.sop_instance_uids == [f.sop_instance_uid for f in diagnosis.reports]
 
 
+def test_the_command_fails_when_the_report_is_not_stored(running, archive, cli):
+    archive.refused_modalities = {"SEG"}
+    command = ["pacs", "diagnose", "cloud", "--store-report", "--server", running.url]
+    command += ["--study-uid", UIDS["study_uid"], "--series-uid", UIDS["series_uid"]]
+    command += ["--center-lps-mm", "11.3,-23.7,41.9"]
+    assert "did not store 1 of 3" in cli(*command, status=1)
+
+
 def test_an_archive_that_allows_no_search_still_gets_the_report(archive, ask):
     archive.answer(r"GET .*/instances\??$", 403, times=3)
     assert ask(store_report=True).not_stored is None

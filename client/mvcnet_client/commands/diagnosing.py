@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mvcnet.cli import Commands, add_command, add_overwrite_argument, command_group
+from mvcnet.errors import Code, refusal
 from mvcnet.printing import printable
 from mvcnet.saving import Output
 from mvcnet_client.commands.arguments import (
@@ -138,7 +139,10 @@ def _diagnose_in_pacs(args: Namespace) -> None:
     request = given(args, *names, "mark_names") | _options(args)
     lesions = lesions_given(args, args.annotation_uid)
     with connect(args) as client:
-        _show(client.diagnose_in_pacs(args.name, lesions=lesions, **request), args)
+        diagnosis = client.diagnose_in_pacs(args.name, lesions=lesions, **request)
+    _show(diagnosis, args)
+    if diagnosis.not_stored:
+        raise refusal(Code.PACS_STORE_FAILED, diagnosis.not_stored.detail)
 
 
 def _batch(args: Namespace) -> int:
