@@ -250,8 +250,10 @@ def test_a_full_disk_loses_nothing_stored_before(tmp_path):
             for number in range(10):
                 stored += client.add_regions([numbered(number)], Labelling())
         assert stored and client.list_lesions() == stored and len(site_ids(client)) == len(stored)
-        assert_problem(
-            post(gateway.url, fields_of(LESION), {"a": bytes(2 << 20)}), 503, "storage_unavailable"
+        assert_problem(  # an upload that is too large to be kept in memory
+            post(gateway.url, fields_of(LESION), {"a": bytes(170 << 20)}),
+            503,
+            "storage_unavailable",
         )
         process.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         assert client.add_regions([numbered(99)], Labelling())
