@@ -17,7 +17,7 @@ def run(folder: Path) -> None:
     with running_gateway(folder) as gateway, baseline_server(folder) as other:
         for lesion in lesions:
             _uploaded(scan, lesion, f"{gateway.url}/v1/diagnose", other)
-            _from_folder(scan, lesion, gateway.url)
+            _from_folder(scan, lesion, gateway.url, folder)
 
 
 def _uploaded(scan: Path, lesion: Lesion, ours: str, other: str) -> None:
@@ -35,9 +35,9 @@ def _uploaded(scan: Path, lesion: Lesion, ours: str, other: str) -> None:
     compare(f"{lesion.diameter_mm:g} mm, uploaded as a stored zip", contenders)
 
 
-def _from_folder(scan: Path, lesion: Lesion, url: str) -> None:
+def _from_folder(scan: Path, lesion: Lesion, url: str, folder: Path) -> None:
     point = lesion.model_copy(update={"diameter_mm": None})
-    with Client(url) as client, Client(url) as local:
+    with Client(url) as client, Client.local(data_dir=folder / "local") as local:
         contenders = {
             "lean": lambda: lean.cut_views(list(scan.iterdir()), lesion.center_lps_mm),
             "SDK": lambda: client.diagnose(scan, lesion),

@@ -162,9 +162,9 @@ def test_only_the_lesions_that_need_it_get_the_widest_cube_and_in_one_pass(
     sitk.WriteImage(
         sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(lidc / "ct")), scan
     )
-    # Three points in the 31 mm nodule, for which the likely cube is too small, and a small one.
+    # Three points in the 31 mm nodule, whose cube for 20 mm is too small, and a small nodule.
     points = [(77, y, -188) for y in (79, 80, 81)] + [NODULES[3].center_lps_mm]
-    rows = "".join(f"{scan},{x},{y},{z},\n" for x, y, z in points)
+    rows = "".join(f"{scan},{x},{y},{z},20\n" for x, y, z in points)
     (tmp_path / "t.csv").write_text(HEADER + rows)
     manifest, examine, widest = client.model(), client.examiner.examine, []
 
@@ -178,7 +178,7 @@ def test_only_the_lesions_that_need_it_get_the_widest_cube_and_in_one_pass(
     rows = read_lesion_table(tmp_path / "t.csv")
     results = dict(diagnose_rows(client.examiner, manifest, rows, tmp_path, Options(similar=0)))
     assert (widest, len(passes)) == ([77] * 3, 2)
-    lesions = [Lesion(center_lps_mm=point) for point in points]
+    lesions = [Lesion(center_lps_mm=point, diameter_mm=20) for point in points]
     for index, expected in enumerate(client.diagnose(scan, lesions).lesions):
         assert_same_numbers(results[index], expected)
 
@@ -194,8 +194,10 @@ def test_two_models_answers_are_never_given_as_ones(client, lidc, tmp_path):
 
     client.examiner.examine = changed_for_the_widest
     with refused("engine_unavailable", "changed its model"):
-        client.diagnose(lidc / "ct", [NODULES[3], Lesion(center_lps_mm=(77, 80, -188))])
-    (tmp_path / "t.csv").write_text(f"{HEADER}{lidc / 'ct'},77,80,-188,\n")
+        client.diagnose(
+            lidc / "ct", [NODULES[3], Lesion(center_lps_mm=(77, 80, -188), diameter_mm=20)]
+        )
+    (tmp_path / "t.csv").write_text(f"{HEADER}{lidc / 'ct'},77,80,-188,20\n")
     rows = read_lesion_table(tmp_path / "t.csv")
     with refused("engine_unavailable", "changed its model"):
         list(diagnose_rows(client.examiner, manifest, rows, tmp_path, Options(similar=0)))

@@ -71,7 +71,15 @@ def test_a_client_outlives_a_restart_with_another_model(tmp_path, four_class_mod
 
 def test_help_imports_nothing_heavy_and_a_missing_extra_is_named(chest):
     def run(*arguments, without):
-        script = f"import sys; sys.modules.update(dict.fromkeys({without})); from mvcnet.cli import main; sys.exit(main())"
+        script = f"""
+import sys
+class Uninstalled:
+    def find_spec(name, *_):
+        if name in {without}:
+            raise ModuleNotFoundError(name, name=name)
+sys.meta_path.insert(0, Uninstalled)
+from mvcnet.cli import main
+sys.exit(main())"""
         return subprocess.run(
             [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True
         )

@@ -5,7 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from mvcnet.geometry import PLANES, Grid, Region, ViewSpec, cut_views, interpolate, interpolate_cube
+from mvcnet.geometry import (
+    PLANES,
+    Grid,
+    Region,
+    ViewSpec,
+    cut_views,
+    interpolate,
+    interpolate_lattice,
+)
 from mvcnet.pipeline import cut_lesions
 from mvcnet.schema import Lesion
 from mvcnet.tables import write_cube
@@ -165,8 +173,8 @@ def test_a_cube_along_the_scans_axes_is_what_each_of_its_points_gives(signs, ste
     grid, center = Grid(np.array(positions), steps, np.zeros(9), 20, 24), np.array(center)
     offsets = 1.5 * (np.indices((16,) * 3, np.float32).reshape(3, -1)[::-1] - 7.5)
     expected = interpolate(grid, voxels_hu, center, offsets).reshape(16, 16, 16)
-    differs = np.abs(interpolate_cube(grid, voxels_hu, center, 1.5, 16) - expected) > 0.05
+    found = interpolate_lattice(grid, voxels_hu, center, [1.5 * (np.arange(16) - 7.5)] * 3)
     # A plane of points may lie on the scan's very face, where rounding decides.
-    on_a_face = (expected == -1024) != (interpolate_cube(grid, voxels_hu, center, 1.5, 16) == -1024)
+    on_a_face = (expected == -1024) != (found == -1024)
     assert on_a_face.mean() <= 1 / 16
-    assert not (differs & ~on_a_face).any()
+    np.testing.assert_allclose(found[~on_a_face], expected[~on_a_face], atol=0.05)

@@ -148,7 +148,7 @@ def test_dicomweb_fetches_only_what_the_lesion_touches_and_stores_one_report(
         assert client.diagnose_in_pacs("main", **uids, lesions=SOLID) == client.diagnose(
             lidc / "ct", SOLID, upload=True
         )
-        assert fetched() - before == 35  # 82 mm of 2.5 mm slices, and one more on each side
+        assert fetched() - before == 25  # 58 mm of 2.5 mm slices, and one more on each side
         assert stored_reports(orthanc) == []
         first, second = (
             client.diagnose_in_pacs("main", **uids, lesions=SOLID, store_report=True)

@@ -1,7 +1,7 @@
 """Where voxels lie in the patient: the grid, the Region around a lesion, and its views."""
 
 from mvcnet.geometry.grid import Box, Grid, is_sound, longest_chord
-from mvcnet.geometry.interpolation import AIR_HU, interpolate, interpolate_cube
+from mvcnet.geometry.interpolation import AIR_HU, interpolate, interpolate_lattice
 from mvcnet.geometry.points import (
     Array,
     LpsArray,
@@ -45,7 +45,7 @@ __all__ = [
     "format_point",
     "hash_scan",
     "interpolate",
-    "interpolate_cube",
+    "interpolate_lattice",
     "is_sound",
     "longest_chord",
     "needed_diameter",

@@ -1,6 +1,6 @@
 """The HU between the voxels of a grid."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,30 +25,32 @@ def interpolate(
     return np.concatenate([_interpolate(grid, voxels_hu, origin_lps_mm, part) for part in parts])
 
 
-def interpolate_cube(
-    grid: Grid, voxels_hu: Array, center_lps_mm: LpsArray, pitch_mm: float, count: int
+def interpolate_lattice(
+    grid: Grid, voxels_hu: Array, origin_lps_mm: LpsArray, offsets_zyx_mm: Sequence[Array]
 ) -> Array:
-    """Find the HU, as `interpolate` does, in a cube of voxels along the patient's z, y and x.
+    """Find the HU, as `interpolate` does, at every combination of offsets along z, y and x.
 
-    Most scans lie along those axes too. Then each axis is resampled alone, by a matrix product,
-    which takes a tenth of the time.
+    Most scans lie along those axes too. Then each axis is resampled alone, which takes a tenth of
+    the time.
     """
-    steps_mm = (np.arange(count) - (count - 1) / 2) * pitch_mm
     axes_mm = _axes_along_patient(grid)
     if axes_mm is None:
-        offsets = np.stack(np.meshgrid(*[steps_mm.astype(np.float32)] * 3, indexing="ij")[::-1])
-        values = interpolate(grid, voxels_hu, center_lps_mm, offsets.reshape(3, -1))
-        return values.reshape(count, count, count)
-    z, y, x = (
-        _resampling(axis_mm, middle + steps_mm)
-        for axis_mm, middle in zip(axes_mm, center_lps_mm[::-1], strict=True)
-    )
-    # Stacks of small products, which BLAS does not spread over threads.
-    in_planes = y.weights @ (voxels_hu[z.used, y.used, x.used] @ x.weights.T)
-    cube = np.empty((count, count, count), np.float32)
-    np.matmul(z.weights, in_planes.swapaxes(0, 1), out=cube.swapaxes(0, 1))
-    cube[z.is_beyond] = cube[:, y.is_beyond] = cube[:, :, x.is_beyond] = AIR_HU
-    return cube
+        points = np.meshgrid(*offsets_zyx_mm, indexing="ij", copy=False)
+        offsets = np.array(points[::-1], np.float32).reshape(3, -1)
+        return interpolate(grid, voxels_hu, origin_lps_mm, offsets).reshape(points[0].shape)
+    axes = [
+        _Resampling(axis_mm, origin + offsets)
+        for axis_mm, origin, offsets in zip(
+            axes_mm, origin_lps_mm[::-1], offsets_zyx_mm, strict=True
+        )
+    ]
+    values = voxels_hu[tuple(axis.used for axis in axes)].astype(np.float32)
+    # The axis that shrinks most goes first, and leaves least to do.
+    for number in sorted(range(3), key=lambda number: axes[number].growth):
+        values = axes[number].apply(values, number)
+    z, y, x = (axis.is_beyond for axis in axes)
+    values[z] = values[:, y] = values[:, :, x] = AIR_HU
+    return values
 
 
 def _axes_along_patient(grid: Grid) -> tuple[Array, Array, Array] | None:
@@ -63,24 +65,27 @@ def _axes_along_patient(grid: Grid) -> tuple[Array, Array, Array] | None:
     return positions[:, 2], y + down * np.arange(grid.rows), x + across * np.arange(grid.columns)
 
 
-class _Resampling(NamedTuple):
-    """Linear interpolation along one axis."""
+class _Resampling:
+    """Linear interpolation along one axis, from its voxels' places to the wanted ones."""
 
-    used: slice  # of the voxels
-    weights: Array  # places x used voxels
-    is_beyond: Array  # whether each place lies outside all voxels
+    def __init__(self, axis_mm: Array, wanted_mm: Array) -> None:
+        if axis_mm[0] > axis_mm[-1]:
+            axis_mm, wanted_mm = -axis_mm, -wanted_mm
+        between = np.interp(wanted_mm, axis_mm, np.arange(len(axis_mm)))
+        lower = np.minimum(between.astype(np.intp), len(axis_mm) - 2)
+        start, last = sorted(lower[[0, -1]].tolist())
+        self.used = slice(start, last + 2)
+        self.growth = len(wanted_mm) / (last + 2 - start)
+        self._lower, self._share = lower - start, (between - lower).astype(np.float32)
+        first_mm, last_mm = outer_faces(axis_mm)
+        self.is_beyond = (wanted_mm < first_mm) | (wanted_mm > last_mm)
 
-
-def _resampling(axis_mm: Array, wanted_mm: Array) -> _Resampling:
-    if axis_mm[0] > axis_mm[-1]:
-        axis_mm, wanted_mm = -axis_mm, -wanted_mm
-    indexes = np.arange(len(axis_mm))
-    between = np.interp(wanted_mm, axis_mm, indexes)
-    lowest, highest = sorted((int(between[0]), int(between[-1])))
-    used = slice(lowest, highest + 2)
-    weights = np.maximum(1 - np.abs(between[:, None] - indexes[used]), 0).astype(np.float32)
-    first, last = outer_faces(axis_mm)
-    return _Resampling(used, weights, (wanted_mm < first) | (wanted_mm > last))
+    def apply(self, used_values: Array, axis: int) -> Array:
+        lower, upper = (used_values.take(at, axis) for at in (self._lower, self._lower + 1))
+        upper -= lower
+        upper *= self._share.reshape(-1, *[1] * (2 - axis))
+        upper += lower
+        return np.asarray(upper)
 
 
 def _interpolate(

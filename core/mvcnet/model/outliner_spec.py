@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 _FILLED_SHARE = 0.7
 # How far a field usually moves, along one axis, until it is centred on the lesion.
 _MOVE_FROM_A_CLICK_MM, _MOVE_FROM_A_CENTER_MM = 8, 5
+# An outline's box is shorter than its longest diameter: about 0.86 of it on LIDC-IDRI's nodules.
+_EXTENT_OF_DIAMETER = 0.95
 
 
 class OutlinerSpec(BaseModel):
@@ -25,6 +27,8 @@ class OutlinerSpec(BaseModel):
     def likely_side_mm(self, diameter_mm: float | None) -> float:
         """The side of a cube around a point that holds the last field, for most such points."""
         if diameter_mm is None:
-            return self.voxels * self.pitches_mm[0] + 2 * _MOVE_FROM_A_CLICK_MM
-        pitch_mm = self.pitches_mm[self.level_for(1.15 * diameter_mm)]
+            # Cutting twice costs more than cutting for the second pitch, which serves up to 35 mm.
+            pitch_mm = self.pitches_mm[:2][-1]
+            return min(self.region_mm, self.voxels * pitch_mm + 2 * _MOVE_FROM_A_CLICK_MM)
+        pitch_mm = self.pitches_mm[self.level_for(_EXTENT_OF_DIAMETER * diameter_mm)]
         return min(self.region_mm, self.voxels * pitch_mm + 2 * _MOVE_FROM_A_CENTER_MM)

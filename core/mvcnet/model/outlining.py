@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvcnet.geometry import Array, Grid, Point, Region, as_point, interpolate_cube
+from mvcnet.geometry import Array, Grid, Point, Region, as_point, interpolate_lattice
 from mvcnet.model.engine import Engine, Tensors
 from mvcnet.model.graphs import FIELD, LESION_SCORE, OUTLINER, SHARES
 from mvcnet.model.outline import INSIDE, Outline, spans
@@ -56,7 +56,8 @@ def find_outlines(engine: Engine, regions: Sequence[Region]) -> list[Sighting | 
 
 def cut_field(region: Region, center_lps_mm: Array, pitch_mm: float, voxels: int) -> Array:
     """A cube of HU along the patient's z, y and x."""
-    return interpolate_cube(region.grid, region.voxels_hu, center_lps_mm, pitch_mm, voxels)
+    offsets_mm = (np.arange(voxels) - (voxels - 1) / 2) * pitch_mm
+    return interpolate_lattice(region.grid, region.voxels_hu, center_lps_mm, [offsets_mm] * 3)
 
 
 class _Search:

@@ -17,7 +17,7 @@ from mvcnet.geometry import (
     Point,
     as_point,
     hash_scan,
-    interpolate,
+    interpolate_lattice,
 )
 from mvcnet.saving import replacing
 from mvcnet.scan import Scan
@@ -121,20 +121,22 @@ def cut_slice(
     across, down = PLANES[plane]
     corner = np.where(across + down < 0, geometry.high_lps_mm, geometry.low_lps_mm)
     corner[across + down == 0] = position_mm
-    columns, rows = _steps_along(across, geometry), _steps_along(down, geometry)
-    offsets = (rows[:, :, None] + columns[:, None, :]).reshape(3, -1)
+    # Rows and columns each advance along one axis, and the third has the one position.
+    offsets_mm = [
+        np.arange(count if direction else 1) * direction * geometry.pixel_mm
+        for count, direction in zip(geometry.size, across + down, strict=True)
+    ]
     voxels_hu, unseen_spans_mm = _decoded(held, scan_id, scan)
-    values = interpolate(scan.grid, voxels_hu, corner, offsets)
+    values = interpolate_lattice(scan.grid, voxels_hu, corner, offsets_mm[::-1])
     for first_mm, last_mm in unseen_spans_mm:
-        depths_mm = scan.grid.normal @ corner + scan.grid.normal @ offsets
+        x, y, z = (
+            n * (at + mm) for n, at, mm in zip(scan.grid.normal, corner, offsets_mm, strict=True)
+        )
+        depths_mm = z[:, None, None] + y[:, None] + x
         values[(first_mm < depths_mm) & (depths_mm < last_mm)] = NO_IMAGE
-    return np.asarray(values.round().astype("<i2").reshape(rows.shape[1], columns.shape[1]))
-
-
-def _steps_along(axis: Array, geometry: Lattice) -> Array:
-    """3 x pixels: the offset of each pixel along one of the patient's axes."""
-    count = int(np.abs(axis) @ geometry.size)
-    return np.asarray(axis[:, None] * np.arange(count) * geometry.pixel_mm, np.float32)
+    return np.asarray(
+        values.round().astype("<i2").reshape(-1, np.abs(across).astype(int) @ geometry.size)
+    )
 
 
 def _decoded(held: HeldScans, scan_id: str, scan: Scan) -> tuple[Array, Array]:
