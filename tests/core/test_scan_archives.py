@@ -127,3 +127,35 @@ def test_damaged_archives():
     data = files["ct/12.dcm.gz"]
     for bad in (data[:-200], data[:-8] + random.Random(0).randbytes(4) + data[-4:]):
         assert_refused(files | {"ct/12.dcm.gz": bad}, "damaged_file", "12.dcm.gz")
+
+
+def info_zip(folder, *options):
+    """What Info-ZIP writes for the slices, with no entries for folders."""
+    save(IMAGES, folder / "ct")
+    subprocess.run([program("zip"), "-qrD", *options, "a.zip", "ct"], cwd=folder, check=True)
+    return folder / "a.zip"
+
+
+@pytest.mark.parametrize("options", [["-0"], ["-9"], ["-fd"], ["-fz"], ["-0", "-fz"]], ids=" ".join)
+@pytest.mark.parametrize("prefix", [b"", b"#!/bin/sh\n" * 99], ids=["plain", "self-extracting"])
+def test_what_info_zip_writes(options, prefix, tmp_path):
+    """-fd puts the sizes after each member, as a streamed zip has them, and -fz is Zip64."""
+    path = info_zip(tmp_path, *options)
+    path.write_bytes(prefix + path.read_bytes())
+    np.testing.assert_allclose(views_of(path), EXPECTED, atol=0.1)
+
+
+@pytest.mark.parametrize("options", [[], ["-fz"]], ids=["plain", "Zip64"])
+def test_a_flipped_bit_in_a_zips_directory_does_not_shorten_the_series(options, tmp_path):
+    data = bytearray(info_zip(tmp_path, "-0", *options).read_bytes())
+    last_but_one = data.rindex(b"PK\x01\x02", 0, data.rindex(b"PK\x01\x02"))
+    data[last_but_one + 33] ^= 1  # the length of its comment grows by 256, over the last entry
+    lists_only = f"{len(IMAGES) - 1} of its {len(IMAGES)} entries"
+    assert_refused({"a.zip": bytes(data)}, "damaged_file", "a.zip", lists_only)
+
+
+def test_a_split_zip_is_refused_as_such_and_not_as_damaged(tmp_path):
+    info_zip(tmp_path, "-0", "-s", "64k")
+    parts = {path.name: path.read_bytes() for path in tmp_path.glob("a.z*")}
+    assert len(parts) > 1
+    assert_refused(parts, "unsupported_encoding", "split zip")

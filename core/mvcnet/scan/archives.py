@@ -1,9 +1,7 @@
 """Opens the zip, tar and gzip files among a scan's files, within the scan's limits."""
 
-import struct
 import tarfile
 import tempfile
-import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +9,7 @@ from functools import cached_property, partial
 from typing import IO, Any
 
 from mvcnet.errors import Code, MvcnetError, refusal
-from mvcnet.scan.files import UNPACKING_ERRORS, ScanFile, base_name
+from mvcnet.scan.files import ScanFile, base_name
 from mvcnet.scan.policy import Policy
 from mvcnet.scan.streams import (
     CHUNK_BYTES,
@@ -24,6 +22,7 @@ from mvcnet.scan.streams import (
     window,
 )
 from mvcnet.scan.volume import VOLUME_SUFFIXES
+from mvcnet.scan.zip_directory import check_readable, read_directory
 from mvcnet.scan.zip_members import open_member
 
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
@@ -34,7 +33,6 @@ _UNREAD_ARCHIVES = {
     b"7z\xbc\xaf\x27\x1c": "7-Zip",
     b"Rar!\x1a\x07": "RAR",
 }
-_ZIP_DIRECTORY_BYTES_A_FILE = 1024
 _ENTRIES_A_FILE = 4  # folders and clutter have entries too
 _TAR_BLOCK_BYTES = 512
 _MAX_TAR_HEADER_BYTES = 1 << 14
@@ -113,28 +111,9 @@ class _Unpacker:
         self._limits.check_files(self._entries // _ENTRIES_A_FILE)
 
     def _zip_members(self, file: ScanFile, stream: IO[bytes]) -> list[ScanFile]:
-        try:
-            entries, directory_bytes = _zip_directory_size(stream, file.size)
-            self._count_entries(
-                max(entries, _ENTRIES_A_FILE * directory_bytes // _ZIP_DIRECTORY_BYTES_A_FILE)
-            )
-            archive = zipfile.ZipFile(stream)
-        except (*UNPACKING_ERRORS, ValueError, OverflowError, OSError, struct.error) as error:
-            raise file.damaged("it is not a complete zip") from error
-        members = [m for m in archive.infolist() if m.file_size and not _is_clutter(m.filename)]
-        if any(member.flag_bits & 1 for member in members):
-            raise refusal(
-                Code.UNSUPPORTED_ENCODING, f"{file.name!r} has a password. Zip it without one."
-            )
-        # The memory that the other methods take cannot be bounded.
-        if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
-            raise refusal(
-                Code.UNSUPPORTED_ENCODING,
-                f"{file.name!r} is compressed by a method other than deflate. Zip it again with "
-                "that.",
-            )
-        if any(member.file_size > MOST_INFLATION * file.size for member in members):
-            raise file.damaged("its directory gives a size that it cannot hold")
+        entries = read_directory(file, stream, self._count_entries)
+        members = [m for m in entries if m.file_size and not _is_clutter(m.filename)]
+        check_readable(file, members)
         reader = shared_reader(stream)
         # Folders are often named after the patient, and a file's name can appear in an error.
         return [
@@ -240,23 +219,6 @@ def _gunzipped(file: ScanFile) -> ScanFile:
 
     opener: Any = opened
     return ScanFile(file.name, size, opener)
-
-
-def _zip_directory_size(stream: IO[bytes], size: int) -> tuple[int, int]:
-    """Read the entries and bytes of a directory from its end record (APPNOTE 4.3.14 to 16).
-
-    ZipFile loads the whole directory at once, so a huge one must be refused before that.
-    """
-    stream.seek(max(0, size - (1 << 17)))
-    tail = stream.read()
-    end = tail.rindex(b"PK\x05\x06", 0, -18)
-    entries, directory_bytes = struct.unpack_from("<10xHI", tail, end)
-    if end >= 76 and tail.startswith(b"PK\x06\x07", end - 20):  # Zip64's record and its locator
-        wide_entries, wide_bytes = struct.unpack_from("<32xQQ", tail, end - 76)
-        if tail.startswith(b"PK\x06\x06", end - 76):
-            return wide_entries, wide_bytes
-        raise zipfile.BadZipFile("its Zip64 record is not before its locator")
-    return entries, directory_bytes
 
 
 def _close(copies: IO[bytes]) -> None:
