@@ -1,6 +1,7 @@
 """The `mvcnet` command. The other packages add their subcommands through entry points."""
 
 import io
+import os
 import re
 import signal
 import sys
@@ -16,6 +17,7 @@ from mvcnet.errors import MvcnetError, missing_extra
 from mvcnet.printing import printable
 
 _NEGATIVE = re.compile(r"-\.?\d")
+_STATUS_OF_SIGPIPE = 141
 
 
 class Commands(Protocol):
@@ -105,11 +107,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         try:
             with _unwinding_on_signals():
-                return args.run(args) or 0
+                status = args.run(args) or 0
+            print(end="", flush=True)  # so that a failure to write is handled below
+            return status
         except ModuleNotFoundError as error:
             raise missing_extra(error, args.extra) from error
     except MvcnetError as error:
         print(f"mvcnet: {printable(error.detail)} [{error.code}]", file=sys.stderr)
+    except BrokenPipeError:  # a reader such as `head` has all that it wants
+        # Python flushes once more as it ends, which would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _STATUS_OF_SIGPIPE
     except OSError as error:
         print(f"mvcnet: {printable(str(error))}", file=sys.stderr)
     except KeyboardInterrupt:

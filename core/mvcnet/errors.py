@@ -138,10 +138,12 @@ def explain(error: Any) -> str:
     """Say which fields a pydantic or FastAPI error faults, without repeating their values."""
     reasons = []
     for problem in error.errors()[:5]:
-        field = ".".join(str(part) for part in problem["loc"])
-        message = problem["msg"].removeprefix("Value error, ")
+        place, message = problem["loc"], problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "missing" and place and isinstance(place[-1], int):  # in a tuple
+            place, message = place[:-1], "Too few values were given"
+        field = ".".join(str(part) for part in place)
         reasons.append(f"{field}: {message}" if field else message)
-    return "; ".join(reasons) + "."
+    return "; ".join(dict.fromkeys(reasons)) + "."
 
 
 def missing_extra(error: ModuleNotFoundError, extra: str) -> MvcnetError:
