@@ -161,7 +161,7 @@ def explaining_full_disk(path: Path) -> Iterator[None]:
         yield
     except MvcnetError:
         raise
-    except Exception as error:  # ITK, torch and safetensors each raise their own kind
+    except Exception as error:  # torch and safetensors each raise their own kind
         folder = next(filter(Path.is_dir, path.absolute().parents))
         says_so = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         if not says_so and shutil.disk_usage(folder).free:

@@ -42,7 +42,9 @@ class Library:
         if labelling.lesion_id and len(regions) > 1:
             raise refusal(Code.INVALID_REQUEST, "lesion_id names one lesion. Give each its own id.")
         arrivals = self._arrivals(regions, each)
-        for first, second in adding.find_conflicts(arrivals):
+        conflicts = adding.find_conflicts(arrivals)
+        if conflicts:
+            first, second = conflicts[0]
             raise refusal(
                 Code.INVALID_LESION,
                 f"Lesions {first + 1} and {second + 1} are one lesion, with different labels or "
