@@ -95,6 +95,8 @@ class Session:
 
 def http_options(url: httpx.URL, ca_file: str | None) -> dict[str, Any]:
     """Choose the certificates and proxies with which an httpx client calls this gateway."""
+    if url.scheme == "https":  # httpx would not read this for a gateway on this host
+        ca_file = ca_file or os.environ.get("SSL_CERT_FILE")
     # Loading certificates takes longer than a diagnosis, and plain HTTP needs none.
     verify = ssl.create_default_context(cafile=ca_file) if ca_file else url.scheme == "https"
     # A proxy from the environment has no business seeing what stays on this host.

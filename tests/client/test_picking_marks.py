@@ -1,11 +1,13 @@
 """Masks and named marks, through every interface."""
 
+import argparse
 import csv
 
 import httpx
 import pytest
 import SimpleITK as sitk
 
+from mvcnet_client.commands.arguments import add_lesion_arguments
 from mvcnet_server.demo.synthetic import NODULES
 from tests.support.checks import refused
 
@@ -65,3 +67,12 @@ def test_a_mask_column_stands_in_for_the_centre(cli, chest_volume, chest_labels,
     for row, nodule in zip(results, NODULES, strict=True):
         center = [float(row[f"{axis}_mm"]) for axis in "xyz"]
         assert center == pytest.approx(nodule.center_lps_mm, abs=0.5)
+
+
+def test_repeated_annotations_all_count_and_a_printed_centre_can_be_pasted():
+    parser = argparse.ArgumentParser()
+    add_lesion_arguments(parser, with_files=True)
+    words = ["--annotations", "a", "--annotations", "b", "c", "--center-lps-mm", "(1, 2, 3)"]
+    parsed = parser.parse_args(words)
+    assert list(map(str, parsed.annotations)) == ["a", "b", "c"]
+    assert list(map(float, parsed.center_lps_mm)) == [1, 2, 3]

@@ -40,7 +40,7 @@ def moved(region, *offset):
     return replace(region, center_lps_mm=region.center_lps_mm + offset)
 
 
-def ball(diameter_mm, pixel_mm=1.0, slice_mm=1.0, hu=30):
+def ball(diameter_mm, pixel_mm=1.0, slice_mm=1.0, hu=30, axes=(0, 1, 2)):
     """A synthetic ball in lung, with each voxel the mean of what it covers."""
     spacing, side_mm = np.array([pixel_mm, pixel_mm, slice_mm]), max(50, diameter_mm + 30)
     x, y, z = ((np.arange(side_mm // step) + 0.37) * step - side_mm / 2 for step in spacing)
@@ -56,7 +56,15 @@ def ball(diameter_mm, pixel_mm=1.0, slice_mm=1.0, hu=30):
     image = sitk.GetImageFromArray((-850 + share * (hu + 850) + noise).astype(np.float32))
     image.SetSpacing(spacing.tolist())
     image.SetOrigin((x[0], y[0], z[0]))
+    image = sitk.PermuteAxes(image, axes)
     return cut_lesions(image, [Lesion(center_lps_mm=(0, 0, 0))], lambda _: 300).regions[0]
+
+
+@pytest.mark.parametrize("axes", [(2, 0, 1), (0, 2, 1)])
+def test_a_volumes_order_of_axes_does_not_change_a_measurement(engine, axes):
+    plain = one(engine, ball(8, 0.7, 5.0)).measured
+    turned = one(engine, ball(8, 0.7, 5.0, axes=axes)).measured
+    assert turned.volume_mm3 == pytest.approx(plain.volume_mm3, rel=0.002)
 
 
 @pytest.mark.parametrize("number", [2, 3, 4])

@@ -323,7 +323,7 @@ def test_pages_of_other_origins_can_neither_call_nor_rebind(gateway, locked):
         )
 
 
-def test_tls(tmp_path):
+def test_tls(tmp_path, monkeypatch):
     cert, key = certificate(tmp_path)
 
     async def through_async_client(url):
@@ -337,6 +337,9 @@ def test_tls(tmp_path):
             refused("gateway_unreachable", "CERTIFICATE"),
         ):
             client.model()
+        monkeypatch.setenv("SSL_CERT_FILE", str(cert))
+        with Client(gateway.url, retries=0) as client:
+            assert client.model().name == "mvcnet-lidc"
 
 
 def test_tls_can_demand_a_client_certificate(tmp_path):

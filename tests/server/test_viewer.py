@@ -579,7 +579,7 @@ def test_a_files_mark_spares_the_users_own_and_leaves_no_gap_in_the_numbers(page
 
 def test_the_advice_for_several_scans_can_be_followed_on_the_page(blank, folder, volume):
     choose(blank, volume, *folder.iterdir())
-    expect(alert(blank)).to_contain_text("Open one volume, or only the DICOM files")
+    expect(alert(blank)).to_contain_text("Give one volume, or only the DICOM files")
 
 
 def test_the_library_counts_pages_and_searches(blank, proxy, library):

@@ -36,7 +36,9 @@ def flag(name: str) -> str:
 def add_lesion_arguments(parser: ArgumentParser, with_files: bool) -> None:
     """Add a centre and a diameter, and if `with_files`, mark files in their place."""
     for name, metavar in _CENTERS.items():
-        parser.add_argument(flag(name), metavar=metavar, type=lambda text: text.split(","))
+        parser.add_argument(
+            flag(name), metavar=metavar, type=lambda text: text.strip("()[] ").split(",")
+        )
     for name in _IMAGE_NAMES:
         parser.add_argument(
             flag(name), metavar=name.rpartition("_")[2].upper(), help="with --center-pixel"
@@ -52,6 +54,7 @@ def add_lesion_arguments(parser: ArgumentParser, with_files: bool) -> None:
         parser.add_argument(
             "--annotations",
             nargs="+",
+            action="extend",
             metavar="FILE",
             help="instead of a centre: SEG, RTSTRUCT, SR, a mask, Slicer markups or a table",
         )

@@ -20,7 +20,7 @@ from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet.schema import Lesion
 
 _MOST_LISTED = 20
-_PICK_IT = "If it is a lesion, pick it by name."
+_PICK_IT = "If it is a lesion, pick it by name, or mark a point in it."
 
 
 @dataclass(frozen=True)

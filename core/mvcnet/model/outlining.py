@@ -40,7 +40,7 @@ def find_outlines(engine: Engine, regions: Sequence[Region]) -> list[Sighting | 
     """Outline what lies under each Region's point; None where a field would leave the Region.
 
     A field is centred on the scan's own voxels, so that searches from different points in one
-    lesion end in the very same field, and give the very same answer.
+    lesion mostly end in the very same field, and then give the very same answer.
     """
     spec = engine.manifest.outliner
     assert spec is not None
@@ -64,7 +64,8 @@ class _Search:
     def __init__(self, region: Region, spec: OutlinerSpec) -> None:
         self._region, self._spec = region, spec
         self._place = self._place_at(region.center_lps_mm, 0)
-        self._slice_step_mm = region.at_most(spec.voxels * spec.pitches_mm[0]).grid.spacing_mm[2]
+        # A volume file may hold its slices along any of its axes.
+        self._slice_step_mm = max(region.at_most(spec.voxels * spec.pitches_mm[0]).grid.spacing_mm)
         self._has_all = region.covers(spec.region_mm)
         self._seen: dict[_Place, Sighting] = {}
         self.result: Sighting | None = None

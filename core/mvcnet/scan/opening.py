@@ -105,8 +105,8 @@ def _choose(files: list[ScanFile], series_uid: str | None, policy: Policy) -> Sc
         names = ", ".join(repr(file.name) for file in volumes[:5])
         raise refusal(
             Code.AMBIGUOUS_SERIES,
-            f"The files hold more than one scan, among them {names}. Send one volume alone, or "
-            "name a DICOM series with series_uid.",
+            f"The files hold more than one scan, among them {names}. Give one volume, or only "
+            "the DICOM files.",
         )
     return VolumeFile(open_volume(volume, others, policy.limits), policy)
 

@@ -32,11 +32,8 @@ export function fileStemOf(series) {
 
 /** The gateway writes for programmers too, who know its fields by name. */
 export function plain(message) {
-  return message
-    .replace(/center_(lps_mm|ras_mm|pixel|voxel)/g, (field) => `“${FRAME_NAMES[field]}”`)
-    .replaceAll("`", "")
-    .replace("Send one volume alone, or name a DICOM series with series_uid", "Open one volume, or only the DICOM files")
-    .replace("pick it by name", "click it");
+  const named = message.replace(/center_(lps_mm|ras_mm|pixel|voxel)/g, (field) => `“${FRAME_NAMES[field]}”`);
+  return named.replaceAll("`", "");
 }
 
 /** No model of a few hundred lesions is certain, so a share never reads 0 or 100. */
