@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -45,6 +46,7 @@ def test_version_1_keeps_its_failures_its_pairs_and_what_it_has_reported(tmp_pat
         (row, (failed.SOPInstanceUID, to_bytes(failed), "failed", 10, "Gone. [pacs_unreachable]")),
         ("INSERT INTO reported VALUES (?, 1)", (half_done.SOPInstanceUID,)),
     )
+    jobs.forget_done(before=time.time() + 365 * 86400)
     given_up, pair = jobs.in_state(*STATES)
     assert jobs.file_uids(pair) == ["1.2.3", "1.2.4"]
     assert (given_up.study_uid, given_up.state) == (failed.StudyInstanceUID, "failed")
@@ -64,9 +66,9 @@ def test_version_2_of_the_nodes_queue(tmp_path):
         ("Heart", "passed over"),
     ]
     assert jobs.begin(waiting) == {"1.2.4": b"synthetic mark"}
-    jobs.forget_ended(before=done.ended + 1)
+    jobs.forget_done(before=done.ended + 1)
     assert [job.id for job in jobs.in_state(*STATES)] == [waiting.id]
-    assert jobs.answered_among(["1.2.3"]) == {("1.2.3", 1)}
+    assert jobs.answered_among(["1.2.3"]) == {("1.2.3", 1): None}
     assert b"Heart" not in (tmp_path / "jobs.sqlite").read_bytes()
 
 

@@ -37,6 +37,9 @@ def register(commands: Commands) -> None:
     jobs = node.add_mutually_exclusive_group()
     jobs.add_argument("--list", action="store_true", help="say what became of each mark, and exit")
     jobs.add_argument("--retry", action="store_true", help="queue the failed jobs again, and exit")
+    jobs.add_argument(
+        "--discard", type=int, nargs="+", metavar="JOB", help="erase these failed jobs, and exit"
+    )
 
 
 def _add_settings(parser: ArgumentParser, *names: str) -> None:
@@ -93,5 +96,7 @@ def _node(args: Namespace) -> None:
         queue_commands.list_jobs(config)
     elif args.retry:
         queue_commands.retry_failed(config)
+    elif args.discard:
+        queue_commands.discard_failed(config, set(args.discard))
     else:
         running.run(config)

@@ -2,6 +2,8 @@
 
 import re
 import signal
+import subprocess
+import sys
 from collections import Counter
 from functools import partial
 
@@ -24,7 +26,7 @@ from tests.support.stored_study import (
 )
 
 NODE_PORT = free_port()
-INTO_THE_LIVER_MM, BEYOND_THE_SCAN_MM = (-150, -60, -130), (0, 0, 400)
+INTO_THE_LIVER_MM, BESIDE_THE_SCAN_MM = (-150, -60, -130), (400, 0, 0)
 send = partial(services.storescu, "ORTHANC", NODE_PORT)
 
 
@@ -130,7 +132,7 @@ def test_a_mark_of_any_name_is_reported_if_it_is_a_lesion_and_the_rest_are_liste
     segs = [
         segment(lidc, "Segment_1"),
         segment(lidc, "Segment_2", shift_mm=INTO_THE_LIVER_MM),
-        segment(lidc, "Segment_3", shift_mm=BEYOND_THE_SCAN_MM),
+        segment(lidc, "Segment_3", shift_mm=BESIDE_THE_SCAN_MM),
         segment(lidc, "RLL tumour", shift_mm=INTO_THE_LIVER_MM),
         damaged,
     ]
@@ -184,6 +186,77 @@ def test_a_series_that_is_not_there_is_soon_given_up_and_stops_no_other(
     assert re.match(r"Job 1: failed, received .*, ended .*, 3 attempts", listing)
     assert re.search(r"failed +Elsewhere .*\[pacs_not_found\]", listing)
     assert re.search(r"reported +Here", listing) and names_in_reports(orthanc) == [["Here"]]
+
+
+def test_a_failed_job_stays_until_it_is_discarded(node, cli, lidc, tmp_path):
+    elsewhere = saved(tmp_path / "sent", [segment(lidc, "Elsewhere", series_uid="1.2.3")])
+    with node(attempts=1, keep_jobs_days=1e-9) as running:
+        assert send(*elsewhere) == 0
+        wait_until(lambda: running.events("job failed"))
+        running.stop()
+        running.start()  # and tidies before its first job
+        other_study = as_new(segment(lidc, "Heart"), StudyInstanceUID="1.2.4")
+        assert send(*saved(tmp_path / "sent", [other_study])) == 0
+        wait_until(lambda: running.events("job done"))
+        command = [sys.executable, "-m", "mvcnet", "pacs", "node", running.config]
+        second = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert second.returncode == 1 and "Another node is running" in second.stderr
+    assert "Job 2 is not" in cli("pacs", "node", running.config, "--discard", 1, 2, status=1)
+    assert listed(cli, running).startswith("Job 1: failed")
+    assert cli("pacs", "node", running.config, "--discard", 1) == "Discarded 1 jobs.\n"
+    assert b"LIDC-IDRI" not in (tmp_path / "node-data/jobs.sqlite").read_bytes()
+
+
+def test_a_mark_that_is_edited_under_its_old_uid_is_reported_again(orthanc, node, lidc, tmp_path):
+    first = segment(lidc, "First")
+    same_uid = {"SOPInstanceUID": first.SOPInstanceUID}
+    renamed = as_new(segment(lidc, "Renamed"), **same_uid)
+    redrawn = as_new(segment(lidc, "Redrawn", "3000622"), **same_uid)
+    with node() as running:
+        for count, seg in enumerate((first, renamed, redrawn, redrawn), 1):
+            assert send(*saved(tmp_path / "sent", [seg])) == 0
+            wait_until(lambda count=count: len(running.events("job done")) == count)
+    assert sorted(names_in_reports(orthanc)) == [["First"], ["Redrawn"]]
+
+
+def test_marks_on_a_half_sent_series_are_reported_once_the_rest_has_come(
+    orthanc, node, direct, cli, lidc, tmp_path
+):
+    """Its first part ends at image 65, within one nodule and short of another."""
+    series_uid = uid.generate_uid()
+    images = [as_new(image, SeriesInstanceUID=series_uid) for image in read_all(lidc / "ct")[44:90]]
+    scan = saved(tmp_path / "scan", images)
+    segs = [segment(lidc, n, n, series_uid=series_uid) for n in ("3000612", "3000614")]
+    sent = saved(tmp_path / "sent", segs)
+    with node(attempts=1) as running:
+        assert send(*scan[:21], *sent) == 0
+        wait_until(lambda: running.events("job failed"))
+        assert len(re.findall("failed .* beyond the 21 images", listed(cli, running))) == 2
+        assert not stored_reports(orthanc)
+        assert send(*scan[21:]) == 0
+        wait_until(lambda: running.events("job done"))
+    (report,) = (found for found in stored_reports(orthanc) if found.Modality == "SR")
+    stated = {float(e.value) for e in report.iterall() if e.keyword == "NumericValue"}
+    volumes_mm3 = {lesion.measured.volume_mm3 for lesion in direct(sent, scan).lesions}
+    assert len(volumes_mm3) == 2 and volumes_mm3 <= stated
+
+
+def test_a_point_whose_scan_ended_in_the_lesion_is_reported_again(
+    orthanc, node, lidc, real_data, tmp_path
+):
+    probe = pydicom.dcmread(real_data / "formats/cornerstone-sr/Probe.dcm")
+    images, series_uid = read_all(lidc / "ct")[44:90], uid.generate_uid()
+    for element in (e for dataset in (probe, *images) for e in dataset.iterall()):
+        if element.keyword == "SeriesInstanceUID":
+            element.value = series_uid
+    scan, sent = saved(tmp_path / "scan", images), saved(tmp_path / "sent", [probe])
+    with node() as running:
+        for count, files in enumerate((scan[:10], scan[10:21], scan[21:], []), 1):
+            assert send(*files, *sent) == 0
+            ended = "job failed" if count == 1 else "job done"
+            wait_until(lambda c=count, e=ended: len(running.events(e)) == max(1, c - 1))
+    texts = [str(report) for report in stored_reports(orthanc) if report.Modality == "SR"]
+    assert sorted("Long axis" in text for text in texts) == [False, True]
 
 
 def test_a_mark_that_comes_while_the_first_is_worked_on_shares_its_report(

@@ -69,6 +69,14 @@ def test_the_first_example_is_a_valid_file(tmp_path):
     path.write_text("\ufeff" + documented("toml").replace('"get"', '"GET"'), newline="\r\n")
     assert read_config(path) == config
     assert config.data_dir == tmp_path / "node-data" and not config.has_own_triggers
+    path.write_text('data_dir = "~/queue"\n' + documented("toml"))
+    assert read_config(path).data_dir == Path.home() / "queue"
+
+
+def test_listing_makes_no_queue(cli, tmp_path):
+    (path := tmp_path / "node.toml").write_text(documented("toml"))
+    assert "No node has run" in cli("pacs", "node", path, "--list", status=1)
+    assert list(tmp_path.iterdir()) == [path]
 
 
 @pytest.mark.parametrize(
@@ -77,6 +85,7 @@ def test_the_first_example_is_a_valid_file(tmp_path):
         ('tls = { cert = "none.pem", key = "none.pem", ca_file = "none.pem" }', "tls.cert"),
         ("status_port = {taken}", "status_port"),
         ("keep_jobs_days = nan", "keep_jobs_days"),
+        ('callers = [{ ae_title = "A", host = "localhost:104" }]', "callers.0.host"),
     ],
 )
 def test_a_setting_that_cannot_work_is_named(tmp_path, line, cause):

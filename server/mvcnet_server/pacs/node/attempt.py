@@ -20,6 +20,7 @@ from mvcnet_server.pacs.node.diagnosing import Answer, answer_marks
 from mvcnet_server.pacs.node.held_images import HeldImages
 from mvcnet_server.pacs.node.jobs import Job, Jobs
 from mvcnet_server.pacs.node.lazy_series import LazySeries
+from mvcnet_server.pacs.node.places import place_digest
 from mvcnet_server.pacs.node.retrieval import Retrieval
 from mvcnet_server.pacs.node.verdicts import Line, MarkKey, Result, Verdict
 from mvcnet_server.telemetry import log
@@ -86,7 +87,11 @@ class Attempt:
         lines = {mark: Line(key, mark.name, answer.verdicts[mark]) for mark, key in keys.items()}
         reported = {m: line for m, line in lines.items() if line.verdict.result == Result.REPORTED}
         if reported:
-            answered = [answer_key(mark, line.key) for mark, line in reported.items()]
+            answered = {
+                answer_key(mark, line.key): place_digest(mark)
+                for mark, line in reported.items()
+                if mark not in answer.cut_off
+            }
             self._node.jobs.note_reported(self._job, reported.values(), answered)
             log(
                 "report stored",

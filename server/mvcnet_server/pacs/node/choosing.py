@@ -14,6 +14,7 @@ from mvcnet.marks.placing import check_usable
 from mvcnet.marks.reading import join_segments
 from mvcnet.scan import Limits
 from mvcnet_server.pacs.node.config import NodeConfig
+from mvcnet_server.pacs.node.places import place_digest
 from mvcnet_server.pacs.node.queue_format import WHOLE_FILE
 from mvcnet_server.pacs.node.syntaxes import SEGMENTATIONS
 from mvcnet_server.pacs.node.verdicts import Line, MarkKey, Result, Verdict
@@ -38,7 +39,7 @@ def answer_key(mark: Mark, key: MarkKey) -> MarkKey:
 def choose_marks(
     files: Mapping[str, bytes],
     config: NodeConfig,
-    answered_among: Callable[[Collection[str]], set[MarkKey]],
+    answered_among: Callable[[Collection[str]], Mapping[MarkKey, str | None]],
     fetch: FetchInstance,
 ) -> Choice:
     """Read the marks in a job's files, with the SEGs that they refer to, and sort them out."""
@@ -46,18 +47,22 @@ def choose_marks(
     keys, series_of = _read_all(files, choice)
     answered = answered_among({*files, *(mark.segment[0] for mark in keys if mark.segment)})
 
-    def is_answered(mark: Mark) -> bool:
-        key = keys[mark]
-        return not answered.isdisjoint([answer_key(mark, key), MarkKey(key.uid, WHOLE_FILE)])
+    def is_answered(mark: Mark, joined: Mapping[Mark, Mark]) -> bool:
+        """Some viewers save an edited mark under its old UID, so its place must be the same too."""
+        key, whole_file = answer_key(mark, keys[mark]), MarkKey(keys[mark].uid, WHOLE_FILE)
+        if key not in answered:
+            return whole_file in answered
+        return len({answered[key], place_digest(joined.get(mark, mark))} - {None}) <= 1
 
-    missing = Marks([mark for mark in keys if not is_answered(mark)]).missing_segmentations
+    joined = join_segments(list(keys))
+    missing = Marks([mark for mark in keys if not is_answered(mark, joined)]).missing_segmentations
     segments, errors = _fetch_segments(missing - files.keys(), series_of, fetch)
     joined = join_segments([*keys, *segments])
     for read, key in keys.items():
         mark, verdict = joined.get(read, read), None
         if read not in joined:
             verdict = Verdict(Result.JOINED, "An SR of this job measures it.")
-        elif is_answered(read):
+        elif is_answered(read, joined):
             verdict = Verdict(Result.PASSED_OVER, "It has had its report.")
         elif mark.segment and mark.segment[0] in errors:
             verdict = Verdict.of_error(errors[mark.segment[0]])

@@ -1,5 +1,6 @@
 """The PACS node's TOML file."""
 
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -29,6 +30,12 @@ def _check_title(title: str) -> str:
     return title.strip()
 
 
+def _check_host(host: str) -> str:
+    if not host or "/" in host or host.count(":") == 1:
+        raise ValueError("a host is a name or an IP address, with no port or scheme")
+    return host
+
+
 def _lower_case(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
@@ -45,7 +52,7 @@ class Caller(_Table):
     """An application that may send marks."""
 
     ae_title: Title
-    host: str
+    host: Annotated[str, AfterValidator(_check_host)]
 
 
 class Peer(Caller):
@@ -112,5 +119,9 @@ def read_config(path: Path) -> NodeConfig:
         raise refusal(Code.INVALID_SETTINGS, f"{path}: {explain(error)}") from error
     except ValueError as error:
         raise refusal(Code.INVALID_SETTINGS, f"{path} is not TOML in UTF-8: {error}.") from error
-    tls = config.tls and Tls(**{name: path.parent / file for name, file in config.tls})
-    return config.model_copy(update={"data_dir": path.parent / config.data_dir, "tls": tls})
+
+    def placed(file: Path) -> Path:
+        return path.parent / os.path.expanduser(file)
+
+    tls = config.tls and Tls(**{name: placed(file) for name, file in config.tls})
+    return config.model_copy(update={"data_dir": placed(config.data_dir), "tls": tls})

@@ -1,8 +1,8 @@
 """One report for the marks of a scan. A lesion that is refused, or is none, stops no others."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from mvcnet.errors import AccessError, Code, MvcnetError, UnavailableError
 from mvcnet.examining import Examiner, examine_each
@@ -12,10 +12,13 @@ from mvcnet.marks.shapes.parts import Part, unusable
 from mvcnet.pipeline import Outcome, diagnose
 from mvcnet.reports.dicom import Filing, Report
 from mvcnet.scan import Scan
+from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet.schema import Finding, Options
+from mvcnet_server.pacs.node.places import absent_images
 from mvcnet_server.pacs.node.verdicts import Result, Verdict
 
 Parts = dict[Mark, list[Part]]
+_CUT_OFF = "lesion_cut_off"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Answer:
 
     verdicts: Mapping[Mark, Verdict]
     reports: Sequence[Report] = ()
+    cut_off: Collection[Mark] = ()  # the scan ends in their lesion, so more images may mend them
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,13 @@ def answer_marks(
     marks: Marks,
     is_vouched_for: Callable[[Mark], bool],
     filing: Filing,
-    scan: Scan,
+    scan: DicomScan,
 ) -> Answer:
     """Report each marked lesion that the model finds, or that its mark vouches for."""
-    parts, errors = marks.parts_on(scan)
+    lacking = {mark: absent_images(mark, scan) for mark in marks.marks}
+    placeable = [mark for mark in marks.marks if not lacking[mark]]
+    parts, errors = replace(marks, marks=placeable).parts_on(scan)
+    errors |= {mark: error for mark, error in lacking.items() if error}
     parts = {mark: found for mark, found in parts.items() if found}
     objections = defaultdict(list, {mark: [error] for mark, error in errors.items()})
 
@@ -69,9 +76,12 @@ def answer_marks(
             _raise_if_of_a_peer(error)
             findings += _examine_apart(examiner, scan, parts, marks.default_diameter_mm)
     kept: Parts = defaultdict(list)
+    cut_off = set()
     each_part = [(mark, part) for mark, found in parts.items() for part in found]
     for (mark, part), found in zip(each_part, findings, strict=True):
         reason = objection(mark, found)
+        if isinstance(found, Finding) and found.abstained and found.abstained.code == _CUT_OFF:
+            cut_off.add(mark)
         if reason:
             objections[mark].append(reason)
         else:
@@ -79,7 +89,7 @@ def answer_marks(
     if outcome is None or kept != parts:
         outcome = report(kept) if kept else None
     verdicts = {mark: _verdict(mark in kept, objections[mark]) for mark in marks.marks}
-    return Answer(verdicts, outcome.reports if outcome else ())
+    return Answer(verdicts, outcome.reports if outcome else (), cut_off)
 
 
 def _examine_apart(

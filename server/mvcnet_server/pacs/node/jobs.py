@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
 from mvcnet_server.pacs.node.queue_format import bring_up_to_date
 from mvcnet_server.pacs.node.verdicts import Line, MarkKey, Result, Verdict
 
+FILE_NAME = "jobs.sqlite"
 STATES = ("waiting", "done", "failed")
 _COLUMNS = "id, study_uid, state, received, due, ended, revision, attempts, error"
 
@@ -36,7 +37,7 @@ class Jobs:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._path = folder / "jobs.sqlite"
+        self._path = folder / FILE_NAME
         self._path.touch(0o600)
         self._path.chmod(0o600)
         try:
@@ -66,7 +67,7 @@ class Jobs:
                 """SELECT id FROM jobs JOIN files ON job = id
                 WHERE state IN ('waiting', 'failed') AND study_uid = :study_uid GROUP BY id
                 HAVING max(uid = :uid) OR (state = 'waiting' AND sum(length(data)) <= :room)
-                ORDER BY max(uid = :uid) DESC""",
+                ORDER BY max(uid = :uid) DESC, id DESC""",
                 {"study_uid": study_uid, "uid": uid, "room": MAX_ANNOTATION_BYTES - len(data)},
             ).fetchone()
             new = "INSERT INTO jobs (study_uid, state, received, due) VALUES (?, 'waiting', ?, 0)"
@@ -104,17 +105,21 @@ class Jobs:
         with self._transaction() as database:
             return _has_grown(database, job)
 
-    def answered_among(self, uids: Collection[str]) -> set[MarkKey]:
-        """List the marks of these files that have had their report."""
-        query = "SELECT uid, number FROM answered WHERE uid = ?"
+    def answered_among(self, uids: Collection[str]) -> dict[MarkKey, str | None]:
+        """List the marks of these files that have had their report, each with its place."""
+        query = "SELECT uid, number, place FROM answered WHERE uid = ?"
         with self._transaction() as database:
-            return {MarkKey(*row) for uid in uids for row in database.execute(query, (uid,))}
+            rows = [row for uid in uids for row in database.execute(query, (uid,))]
+        return {MarkKey(uid, number): place for uid, number, place in rows}
 
-    def note_reported(self, job: Job, lines: Iterable[Line], keys: Iterable[MarkKey]) -> None:
+    def note_reported(
+        self, job: Job, lines: Iterable[Line], places: Mapping[MarkKey, str | None]
+    ) -> None:
         """Record that marks have their report, so that no job or attempt makes them another."""
         with self._transaction() as database:
             _write_lines(database, job, lines)
-            database.executemany("INSERT OR IGNORE INTO answered VALUES (?, ?)", keys)
+            rows = [(*key, place) for key, place in places.items()]
+            database.executemany("REPLACE INTO answered VALUES (?, ?, ?)", rows)
 
     def end_attempt(
         self, job: Job, lines: Iterable[Line], error: str | None, retry_seconds: float | None
@@ -152,20 +157,26 @@ class Jobs:
             query = "SELECT uid FROM files WHERE job = ? ORDER BY uid"
             return [uid for (uid,) in database.execute(query, (job.id,))]
 
-    def retry_failed(self) -> int:
-        """Queue the failed jobs again, and return how many there were."""
+    def retry_failed(self, study_uid: str | None = None) -> int:
+        """Queue the failed jobs again, or those of one study, and return how many there were."""
         with self._transaction() as database:
-            again = """UPDATE jobs SET state = 'waiting', due = 0, ended = NULL, attempts = 0
-                WHERE state = 'failed'"""
-            return database.execute(again).rowcount
+            again = """UPDATE jobs SET state = 'waiting', due = ?, ended = NULL, attempts = 0
+                WHERE state = 'failed' AND study_uid = coalesce(?, study_uid)"""
+            return database.execute(again, (time.time(), study_uid)).rowcount
 
-    def forget_ended(self, before: float) -> list[int]:
-        """Erase the jobs that ended before a time, and return the ids of those that had failed."""
+    def forget_done(self, before: float) -> None:
+        """Erase the jobs that were done before a time. A failed one waits for an operator."""
         with self._transaction() as database:
-            query = "SELECT id FROM jobs WHERE state = 'failed' AND ended < ?"
-            failed = [job_id for (job_id,) in database.execute(query, (before,))]
-            database.execute("DELETE FROM jobs WHERE ended < ?", (before,))
-        return failed
+            database.execute("DELETE FROM jobs WHERE state = 'done' AND ended < ?", (before,))
+
+    def discard(self, job_ids: Iterable[int]) -> None:
+        """Erase failed jobs with their marks. If one of them is no failed job, erase none."""
+        with self._transaction() as database:
+            for job_id in job_ids:
+                erase = "DELETE FROM jobs WHERE state = 'failed' AND id = ?"
+                if not database.execute(erase, (str(job_id),)).rowcount:
+                    detail = f"Job {job_id} is not among the failed jobs that --list shows."
+                    raise refusal(Code.INVALID_REQUEST, detail)
 
 
 def _has_grown(database: sqlite3.Connection, job: Job) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from mvcnet.errors import MvcnetError
 from mvcnet.geometry import Box
-from mvcnet.scan import Policy, Scan, ScanFile
+from mvcnet.scan import Policy, ScanFile
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.elements import Elements
 from mvcnet.scan.dicom.frames import read_contents, read_header
@@ -57,7 +57,7 @@ class LazySeries:
         """Whether the scan that was last opened has slices whose headers were not read."""
         return bool(self._guesses)
 
-    def use(self, work: Callable[[Scan], T]) -> T:
+    def use(self, work: Callable[[DicomScan], T]) -> T:
         """Run `work` on the scan, and again whenever a fetched slice corrects the scan."""
         while True:
             try:
@@ -65,7 +65,7 @@ class LazySeries:
             except _WrongGuess:
                 continue
 
-    def _scan(self) -> Scan:
+    def _scan(self) -> DicomScan:
         retrieval = self._retrieval
         self._guesses = self._guess_headers()
         if not self._guesses:

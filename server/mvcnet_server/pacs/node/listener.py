@@ -43,6 +43,7 @@ class Listener:
     def __init__(self, config: NodeConfig, jobs: Jobs, held: HeldImages, archive: Archive) -> None:
         self._config, self._jobs, self._held, self._archive = config, jobs, held, archive
         self._sendings: dict[Association, _Sending] = {}
+        self._grown: set[str] = set()
         self._lock = threading.Lock()
         self.news = threading.Event()
 
@@ -71,10 +72,20 @@ class Listener:
             entity.shutdown()
 
     def arriving_studies(self) -> set[str]:
-        """List the studies of which a sender may be about to send more."""
-        since = time.monotonic() - _PAUSE_SECONDS
+        """List the studies of which a sender may send more, or has sent what is not taken yet."""
         with self._lock:
-            seen = [item for s in self._sendings.values() for item in s.last_seen.items()]
+            return self._being_sent() | self._grown
+
+    def take_grown_studies(self) -> set[str]:
+        """List, once, each study of which a sender has brought more and has finished."""
+        with self._lock:
+            finished = self._grown - self._being_sent()
+            self._grown -= finished
+        return finished
+
+    def _being_sent(self) -> set[str]:
+        since = time.monotonic() - _PAUSE_SECONDS
+        seen = [item for s in self._sendings.values() for item in s.last_seen.items()]
         return {study_uid for study_uid, last_seen in seen if last_seen > since}
 
     def _negotiate(self, event: evt.Event) -> None:
@@ -110,7 +121,7 @@ class Listener:
         with self._lock:
             sending = self._sendings.setdefault(event.assoc, _Sending())
         try:
-            outcome, status = self._accept(request, data, sending)
+            outcome, status = self._accept(request, data, sending, is_taken)
         except (OSError, sqlite3.Error) as error:
             log("instance not stored", error)
             outcome, status = "refused_disk_error", _OUT_OF_RESOURCES
@@ -118,7 +129,9 @@ class Listener:
         INSTANCES.labels(outcome).inc()
         return status
 
-    def _accept(self, request: Any, data: bytes, sending: _Sending) -> tuple[str, int]:
+    def _accept(
+        self, request: Any, data: bytes, sending: _Sending, is_asked_for: bool
+    ) -> tuple[str, int]:
         identity, uid = identity_of(data), str(request.AffectedSOPInstanceUID)
         if identity is None:
             return "refused_unreadable", _NOT_UNDERSTOOD
@@ -126,6 +139,8 @@ class Listener:
             return "own_report", SUCCESS
         with self._lock:
             sending.last_seen[identity.series.study_uid] = time.monotonic()
+            if not is_asked_for:
+                self._grown.add(identity.series.study_uid)
         if request.AffectedSOPClassUID not in syntaxes.MARKS:
             is_kept = self._held.keep(identity.series, uid, data)
             return ("held", SUCCESS) if is_kept else ("refused_no_room", _OUT_OF_RESOURCES)

@@ -1,23 +1,39 @@
-"""`mvcnet pacs node --list` and `--retry`, which work beside a running node."""
+"""`mvcnet pacs node --list`, `--retry` and `--discard`, which work beside a running node."""
 
 import textwrap
+from collections.abc import Collection
 from datetime import datetime
 
+from mvcnet.errors import Code, refusal
 from mvcnet.printing import aligned, printable
 from mvcnet_server.pacs.node.config import NodeConfig
-from mvcnet_server.pacs.node.jobs import STATES, Job, Jobs
+from mvcnet_server.pacs.node.jobs import FILE_NAME, STATES, Job, Jobs
 
 
 def list_jobs(config: NodeConfig) -> None:
     """Print every job that is kept, the oldest first, with what became of each of its marks."""
-    jobs = Jobs(config.data_dir)
+    jobs = _queue(config)
     accounts = [_account(jobs, job) for job in jobs.in_state(*STATES)]
     print("\n\n".join(accounts) or f"No mark has come in the last {config.keep_jobs_days:g} days.")
 
 
 def retry_failed(config: NodeConfig) -> None:
     """Queue the failed jobs again, and print how many."""
-    print(f"Queued {Jobs(config.data_dir).retry_failed()} jobs again.")
+    print(f"Queued {_queue(config).retry_failed()} jobs again.")
+
+
+def discard_failed(config: NodeConfig, job_ids: Collection[int]) -> None:
+    """Erase failed jobs whose marks need no report."""
+    _queue(config).discard(job_ids)
+    print(f"Discarded {len(job_ids)} jobs.")
+
+
+def _queue(config: NodeConfig) -> Jobs:
+    """A new queue would hide a wrong data_dir, and might belong to another user than the node's."""
+    if not (config.data_dir / FILE_NAME).exists():
+        detail = f"No node has run with the data_dir {config.data_dir}, so it has no jobs."
+        raise refusal(Code.INVALID_SETTINGS, detail)
+    return Jobs(config.data_dir)
 
 
 def _account(jobs: Jobs, job: Job) -> str:

@@ -23,7 +23,8 @@ _TABLES = (
         name TEXT NOT NULL, result TEXT NOT NULL, reason TEXT NOT NULL,
         PRIMARY KEY (job, uid, number)
     )""",
-    "CREATE TABLE answered (uid TEXT, number INTEGER, PRIMARY KEY (uid, number))",
+    # `place` is a digest of what the mark covered, which version 1 did not keep.
+    "CREATE TABLE answered (uid TEXT, number INTEGER, place TEXT, PRIMARY KEY (uid, number))",
 )
 
 
@@ -42,8 +43,8 @@ def bring_up_to_date(database: sqlite3.Connection, name: str) -> None:
 
 def _convert_version_1(database: sqlite3.Connection) -> None:
     """Each unfinished mark was a job, but for a SEG that belonged to an unfinished SR's."""
-    database.execute("INSERT INTO answered SELECT segmentation, segment FROM reported")
-    done = "INSERT INTO answered SELECT uid, ? FROM marks WHERE state = 'done'"
+    database.execute("INSERT INTO answered SELECT segmentation, segment, NULL FROM reported")
+    done = "INSERT INTO answered SELECT uid, ?, NULL FROM marks WHERE state = 'done'"
     database.execute(done, (WHOLE_FILE,))
     unfinished = """SELECT uid, state, due, attempts, error FROM marks
         WHERE state != 'done' AND uid NOT IN (

@@ -32,6 +32,7 @@ class Retrieval:
         self._archive, self._folder, self._names = archive, folder, count()
         self._syntaxes_known: set[str] = set()
         self._status, self._takes_uids = SUCCESS, True
+        self._disk_error: OSError | None = None
 
     @cached_property
     def listing(self) -> dict[str, dict[int, bytes]] | None:
@@ -135,11 +136,18 @@ class Retrieval:
             if uids is None or error.code != Code.PACS_UNREACHABLE:
                 raise
             self._takes_uids = False  # if it is gone, asking for the series will show that
+        if self._disk_error:
+            detail = f"The node cannot write to its data_dir: {self._disk_error.strerror}."
+            raise refusal(Code.STORAGE_UNAVAILABLE, detail) from self._disk_error
         self._status = delivery.status or self._status
         return delivery
 
     def _keep(self, uid: str, data: bytes) -> None:
         if uid not in self.files:
             path = self._folder / f"{next(self._names)}.dcm"
-            path.write_bytes(data)
+            try:
+                path.write_bytes(data)
+            except OSError as error:  # pynetdicom tells only the PACS, whose fault it is not
+                self._disk_error = error
+                raise
             self.files[uid] = path

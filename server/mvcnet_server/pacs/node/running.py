@@ -9,6 +9,8 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from mvcnet.errors import Code, LimitError, MvcnetError, RequestError, ScanError, refusal
@@ -23,7 +25,7 @@ from mvcnet_server.pacs.node.listener import Listener
 from mvcnet_server.pacs.node.status import serving_status
 from mvcnet_server.pacs.node.verdicts import Line, described
 from mvcnet_server.telemetry import LOG_CONFIG, log
-from mvcnet_server.uploads.scratch import scratch_folder
+from mvcnet_server.uploads.scratch import locked, scratch_folder
 
 _POLL_SECONDS, _TIDY_SECONDS, _LONGEST_WAIT_SECONDS = 0.5, 5, 3600
 # A series may still be on its way into the PACS, and a fault of the node may not recur.
@@ -40,6 +42,7 @@ def run(config: NodeConfig) -> None:
     jobs, held, archive = Jobs(config.data_dir), HeldImages(config), Archive(config)
     listener = Listener(config, jobs, held, archive)
     with (
+        _alone_in(config.data_dir),
         scratch_folder(config.data_dir) as scratch,
         Client(config.gateway) as client,
         serving_status(config, jobs, held),
@@ -55,6 +58,8 @@ def run(config: NodeConfig) -> None:
                 if time.monotonic() >= next_tidying:
                     _tidy(node)
                     next_tidying = time.monotonic() + _TIDY_SECONDS
+                for study_uid in listener.take_grown_studies():
+                    jobs.retry_failed(study_uid)  # what they lacked may have come
                 job = _next_due(node)
                 if job:
                     _attempt(node, job, scratch)
@@ -65,6 +70,18 @@ def run(config: NodeConfig) -> None:
                 stop.wait(config.retry_seconds)
 
 
+@contextmanager
+def _alone_in(data_dir: Path) -> Iterator[None]:
+    """Two nodes on one queue would both work on each job."""
+    with ExitStack() as holding:
+        try:
+            holding.enter_context(locked(data_dir, wait=False))
+        except BlockingIOError:
+            detail = f"Another node is running on {data_dir}. Stop it, or change data_dir."
+            raise refusal(Code.INVALID_SETTINGS, detail) from None
+        yield
+
+
 def _next_due(node: Node) -> Job | None:
     waiting = node.jobs.in_state("waiting")
     arriving, now = node.arriving_studies(), time.time()
@@ -73,9 +90,11 @@ def _next_due(node: Node) -> Job | None:
 
 
 def _tidy(node: Node) -> None:
-    for job_id in node.jobs.forget_ended(time.time() - node.config.keep_jobs_days * 86400):
-        log("failed job erased", job=job_id)
-    needed = {job.study_uid for job in node.jobs.in_state("waiting", "failed")}
+    oldest = time.time() - node.config.keep_jobs_days * 86400
+    node.jobs.forget_done(oldest)
+    # Failed jobs stay, and their images would in time leave no room for others.
+    unfinished = node.jobs.in_state("waiting", "failed")
+    needed = {job.study_uid for job in unfinished if job.ended is None or job.ended >= oldest}
     studies = node.held.expire(needed | node.arriving_studies())
     if studies:
         log("held images erased", studies=studies)
