@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from functools import partial
 
+import psutil
 import pydicom
 import pytest
 from pydicom import uid
@@ -205,6 +206,28 @@ def test_a_failed_job_stays_until_it_is_discarded(node, cli, lidc, tmp_path):
     assert listed(cli, running).startswith("Job 1: failed")
     assert cli("pacs", "node", running.config, "--discard", 1) == "Discarded 1 jobs.\n"
     assert b"LIDC-IDRI" not in (tmp_path / "node-data/jobs.sqlite").read_bytes()
+
+
+def test_an_sr_that_was_given_up_is_settled_when_its_seg_comes(orthanc, node, lidc, tmp_path):
+    seg, report = segment(lidc, "Late"), as_new(pydicom.dcmread(next(lidc.glob("sr/3000615*"))))
+    old_uid = pydicom.dcmread(next(lidc.glob("seg/3000614*"))).SOPInstanceUID
+    for element in report.iterall():
+        if element.keyword == "ReferencedSOPInstanceUID" and element.value == old_uid:
+            element.value = seg.SOPInstanceUID
+    with node(attempts=1, settle_seconds=0.3) as running:
+        assert send(*saved(tmp_path / "sent", [report])) == 0
+        wait_until(lambda: running.events("job failed"))
+        assert send(*saved(tmp_path / "sent", [seg])) == 0
+        wait_until(lambda: len(running.events("job done")) == 2)
+    assert names_in_reports(orthanc) == [["Late"]]
+
+
+def test_a_disk_with_no_room_for_an_image_is_not_blamed_on_the_pacs(node, cli, real_data):
+    with node(attempts=1) as running:
+        psutil.Process(running.process.pid).rlimit(psutil.RLIMIT_FSIZE, (400_000, 400_000))
+        assert send(real_data / "formats/cornerstone-sr/Probe.dcm") == 0
+        wait_until(lambda: running.events("job failed"))
+    assert re.search(r"write to its data_dir.*\[storage_unavailable\]", listed(cli, running))
 
 
 def test_a_mark_that_is_edited_under_its_old_uid_is_reported_again(orthanc, node, lidc, tmp_path):

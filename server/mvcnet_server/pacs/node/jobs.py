@@ -157,12 +157,12 @@ class Jobs:
             query = "SELECT uid FROM files WHERE job = ? ORDER BY uid"
             return [uid for (uid,) in database.execute(query, (job.id,))]
 
-    def retry_failed(self, study_uid: str | None = None) -> int:
+    def retry_failed(self, study_uid: str | None = None, delay_seconds: float = 0) -> int:
         """Queue the failed jobs again, or those of one study, and return how many there were."""
         with self._transaction() as database:
             again = """UPDATE jobs SET state = 'waiting', due = ?, ended = NULL, attempts = 0
                 WHERE state = 'failed' AND study_uid = coalesce(?, study_uid)"""
-            return database.execute(again, (time.time(), study_uid)).rowcount
+            return database.execute(again, (time.time() + delay_seconds, study_uid)).rowcount
 
     def forget_done(self, before: float) -> None:
         """Erase the jobs that were done before a time. A failed one waits for an operator."""

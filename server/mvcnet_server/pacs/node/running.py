@@ -59,7 +59,8 @@ def run(config: NodeConfig) -> None:
                     _tidy(node)
                     next_tidying = time.monotonic() + _TIDY_SECONDS
                 for study_uid in listener.take_grown_studies():
-                    jobs.retry_failed(study_uid)  # what they lacked may have come
+                    # What they lacked may have come, and if it is a SEG, that has its turn first.
+                    jobs.retry_failed(study_uid, config.settle_seconds)
                 job = _next_due(node)
                 if job:
                     _attempt(node, job, scratch)
