@@ -2,8 +2,8 @@
 
 import subprocess
 import sys
-import threading
 
+import loky
 import pandas as pd
 import psutil
 import pyarrow.parquet
@@ -31,11 +31,36 @@ def workers_of(process):
     return [child for child in process.children() if "LokyProcess" in " ".join(child.cmdline())]
 
 
+@pytest.fixture
+def tasks(monkeypatch):
+    """What the workers were asked to do. Each one's first task is to load the model."""
+    submit, futures = loky.ProcessPoolExecutor.submit, []
+
+    def recorded(*arguments):
+        futures.append(submit(*arguments))
+        return futures[-1]
+
+    monkeypatch.setattr(loky.ProcessPoolExecutor, "submit", recorded)
+    return futures
+
+
+def hold_back(client, monkeypatch, until):
+    """Keep this process from doing a small table alone. The list counts its requests."""
+    examine, here = client.examiner.examine, []
+
+    def later(*arguments):
+        wait_until(until)
+        here.append(1)
+        return examine(*arguments)
+
+    monkeypatch.setattr(client.examiner, "examine", later)
+    return here
+
+
 @pytest.mark.parametrize("kind", ["local", "client"])
-def test_two_workers_give_what_one_does(request, cohort, expected, kind, monkeypatch):
-    client, here = request.getfixturevalue(kind), []
-    examine = client.examiner.examine
-    monkeypatch.setattr(client.examiner, "examine", lambda *a: here.append(1) or examine(*a))
+def test_two_workers_give_what_one_does(request, cohort, expected, kind, monkeypatch, tasks):
+    client = request.getfixturevalue(kind)
+    here = hold_back(client, monkeypatch, until=lambda: len(tasks) > 3)
     assert client.diagnose_table(cohort, workers=2) == expected
     assert 0 < len(here) < 23 and not workers_of(psutil.Process())
     with refused("invalid_request", "workers"):
@@ -45,8 +70,10 @@ def test_two_workers_give_what_one_does(request, cohort, expected, kind, monkeyp
 def test_a_script_needs_no_guard(cohort, expected, tmp_path):
     cohort.to_parquet(tmp_path / "in.parquet")
     (tmp_path / "script.py").write_text(
-        "import pyarrow.parquet\nfrom mvcnet_client import Client\nprint('started')\n"
-        "table = Client.local().diagnose_table('in.parquet', workers=2)\n"
+        "import time, pyarrow.parquet\nfrom mvcnet_client import Client\nprint('started')\n"
+        "client = Client.local()\nexamine = client.examiner.examine\n"
+        "client.examiner.examine = lambda *a: time.sleep(0.1) or examine(*a)\n"  # for the worker
+        "table = client.diagnose_table('in.parquet', workers=2)\n"
         "pyarrow.parquet.write_table(table, 'out.parquet')\n"
     )
     ran = subprocess.run(
@@ -56,14 +83,37 @@ def test_a_script_needs_no_guard(cohort, expected, tmp_path):
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist() == expected.to_pylist()
 
 
-def test_a_killed_worker_loses_no_row(local, cohort, expected, caplog):
-    def kill_it():
-        wait_until(lambda: workers_of(psutil.Process()))
-        workers_of(psutil.Process())[0].kill()
+def test_a_table_does_not_wait_for_a_worker_that_is_starting(
+    local, cohort, expected, monkeypatch, caplog
+):
+    def freeze_them():
+        workers = workers_of(psutil.Process())
+        for worker in workers:
+            worker.suspend()
+        return len(workers) == 2
 
-    threading.Thread(target=kill_it).start()
+    hold_back(local, monkeypatch, until=freeze_them)
+    assert local.diagnose_table(cohort, workers=3) == expected
+    assert not workers_of(psutil.Process()) and not caplog.text
+
+
+@pytest.mark.parametrize("tasks_before", [1, 3], ids=["as it starts", "at work"])
+def test_a_killed_worker_loses_no_row(
+    local, cohort, expected, caplog, monkeypatch, tasks, tasks_before
+):
+    submit = loky.ProcessPoolExecutor.submit
+
+    def fatal(*arguments):
+        future = submit(*arguments)
+        if tasks.index(future) + 1 == tasks_before:
+            wait_until(lambda: workers_of(psutil.Process()))
+            workers_of(psutil.Process())[0].kill()
+        return future
+
+    monkeypatch.setattr(loky.ProcessPoolExecutor, "submit", fatal)
+    hold_back(local, monkeypatch, until=lambda: caplog.text)
     assert local.diagnose_table(cohort, workers=2) == expected
-    assert "A worker was killed" in caplog.text
+    assert caplog.text.count("A worker was killed") == 1
 
 
 def test_a_killed_batch_leaves_no_worker(real_data, tmp_path):

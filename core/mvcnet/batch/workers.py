@@ -7,9 +7,10 @@ import os
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, CancelledError, Future
-from contextlib import AbstractContextManager, ExitStack
+from concurrent.futures import BrokenExecutor, CancelledError
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
@@ -25,6 +26,8 @@ from mvcnet.tables import Row, group_by_scan
 # Opens, in another process, the examiner that this one has. It must survive pickling.
 ExaminerOpener = Callable[[], AbstractContextManager[Examiner]]
 _RowsByIndex = dict[int, Row]
+# What a worker made of a scan: its records, the gateway's failure, or nothing if it was lost.
+_Outcome = list[tuple[int, Record]] | Exception | None
 
 _LOG = logging.getLogger("mvcnet")
 # Each worker has a core to itself, so its libraries' own threads could only get in the way.
@@ -80,64 +83,97 @@ def each_record(
 def _shared(
     job: Job, scans: Sequence[_RowsByIndex], examiner: Examiner, reopen: ExaminerOpener, others: int
 ) -> Iterator[tuple[int, Record]]:
-    """The others are given every scan, and this process takes back those that none has begun."""
-    # Unlike the standard library's, loky's processes neither inherit this one's threads and GPU,
-    # nor run the caller's script again.
-    from loky import ProcessPoolExecutor
+    """Each process takes a scan when it is free, so none waits for one that is still starting."""
+    waiting = deque(scans)
+    ended: SimpleQueue[tuple[_RowsByIndex, _Outcome]] = SimpleQueue()
+    with ExitStack() as cleanup:
+        for _ in range(others):
+            worker = cleanup.enter_context(closing(_OtherProcess(job, reopen)))
+            # A second scan in hand spares a worker the wait for its next, but not near the end.
+            for spared in (0, others + 1):
+                threading.Thread(
+                    target=worker.take_from, args=(waiting, spared, ended), daemon=True
+                ).start()
+        cleanup.callback(waiting.clear)
+        for _ in scans:
+            own = _next_of(waiting) if ended.empty() else None
+            scan, outcome = (own, None) if own else ended.get()
+            if isinstance(outcome, Exception):
+                raise outcome
+            yield from job.records(examiner, scan) if outcome is None else outcome
 
-    pool = ProcessPoolExecutor(
-        others, initializer=_start_worker, initargs=(job, reopen, os.getpid()), env=_ONE_THREAD
-    )
-    ended: SimpleQueue[Future[list[tuple[int, Record]]]] = SimpleQueue()
-    waiting = {}
-    try:
-        for scan in scans:
-            try:
-                future = pool.submit(_work_on, scan)
-            except BrokenExecutor as error:
-                future = Future()
-                future.set_exception(error)
-            waiting[future] = scan
-            future.add_done_callback(ended.put)  # which cancelling calls too
-        last_first, has_warned = reversed(list(waiting)), False
-        while waiting:
-            if ended.empty():
-                for future in last_first:
-                    if future.cancel():
-                        break
-            future = ended.get()
-            scan = waiting.pop(future)
-            is_lost = not future.cancelled() and isinstance(future.exception(), BrokenExecutor)
-            if is_lost and not has_warned:
-                _LOG.warning("A worker was killed, perhaps for memory. The rest go on without it.")
-                has_warned = True
-            if is_lost or future.cancelled():
-                yield from job.records(examiner, scan)
-            else:
-                yield from future.result()
-    finally:
-        for future in waiting:
-            future.cancel()
-        pool.shutdown()
+
+def _next_of(waiting: deque[_RowsByIndex]) -> _RowsByIndex | None:
+    with suppress(IndexError):  # another thread may take the last one at any moment
+        return waiting.popleft()
+    return None
+
+
+class _OtherProcess:
+    """A worker, as the caller's process sees it."""
+
+    def __init__(self, job: Job, reopen: ExaminerOpener) -> None:
+        # Unlike the standard library's, loky's processes neither inherit this one's threads and
+        # GPU, nor run the caller's script again.
+        from loky import ProcessPoolExecutor
+
+        self._pool = ProcessPoolExecutor(
+            1, initializer=_start_worker, initargs=(job, os.getpid()), env=_ONE_THREAD
+        )
+        self._opened = self._pool.submit(_open_examiner, reopen)
+        self._is_closed = False
+        self._first_loss = threading.Lock()  # taken once, so that one loss gives one warning
+
+    def take_from(
+        self,
+        waiting: deque[_RowsByIndex],
+        spared: int,
+        ended: SimpleQueue[tuple[_RowsByIndex, _Outcome]],
+    ) -> None:
+        """Once the worker has its model, hand it scans while more than `spared` are waiting."""
+        scan = None
+        try:
+            self._opened.result()
+            while len(waiting) > spared and (scan := _next_of(waiting)):
+                done = self._pool.submit(_work_on, scan)
+                ended.put((scan, done.result()))
+        except Exception as error:
+            is_lost = scan is None or isinstance(error, BrokenExecutor)
+            if is_lost:
+                self._warn(error)
+            if scan:
+                ended.put((scan, None if is_lost else error))
+
+    def _warn(self, error: Exception) -> None:
+        if self._is_closed or not self._first_loss.acquire(blocking=False):
+            return
+        if isinstance(error, BrokenExecutor):
+            _LOG.warning("A worker was killed, perhaps for memory. The rest go on without it.")
+        else:
+            _LOG.warning("A worker cannot start, and the rest go on without it: %s", error)
+
+    def close(self) -> None:
+        """End the process. One that may be reading a scan first removes its temporary files."""
+        self._is_closed = True
+        self._pool.shutdown(kill_workers=not self._opened.done())
 
 
 class _Worker:
     """What one of the other processes keeps between scans."""
 
     job: Job
-    reopen: ExaminerOpener
-    examiner: Examiner | None = None
+    examiner: Examiner
     cleanup = ExitStack()  # never closed, since the examiner lasts as long as the process
 
 
 _WORKER = _Worker()
 
 
-def _start_worker(job: Job, reopen: ExaminerOpener, parent_id: int) -> None:
+def _start_worker(job: Job, parent_id: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     atexit.register(os._exit, 0)  # or the parent would wait while its modules are unloaded
     threading.Thread(target=_end_with, args=[parent_id], daemon=True).start()
-    _WORKER.job, _WORKER.reopen = job, reopen
+    _WORKER.job = job
 
 
 def _end_with(parent_id: int) -> None:
@@ -147,7 +183,9 @@ def _end_with(parent_id: int) -> None:
     os._exit(1)
 
 
+def _open_examiner(reopen: ExaminerOpener) -> None:
+    _WORKER.examiner = _WORKER.cleanup.enter_context(reopen())
+
+
 def _work_on(scan: _RowsByIndex) -> list[tuple[int, Record]]:
-    if _WORKER.examiner is None:  # opened here, from where a refusal reaches the caller
-        _WORKER.examiner = _WORKER.cleanup.enter_context(_WORKER.reopen())
     return list(_WORKER.job.records(_WORKER.examiner, scan))
