@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from mvcnet.batch import Job, read_cohort
 from mvcnet.geometry import Region
@@ -12,7 +12,7 @@ from mvcnet.model import Device, ServedModel
 from mvcnet.scan import ScanSource
 from mvcnet.schema import Diagnosis, Extra, HeldScan, MarkChoice, Options, PacsRequest, Source
 from mvcnet_client.call_arguments import Lesions, Question, check_regions, listed
-from mvcnet_client.cohorts import diagnose_cohort
+from mvcnet_client.cohorts import diagnose_without_loss
 from mvcnet_client.gateway import Gateway, open_local
 from mvcnet_client.library_calls import LibraryCalls
 from mvcnet_client.notebook import make_showable, with_pictures
@@ -85,6 +85,9 @@ class Client(LibraryCalls):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A client cannot be copied or sent to another process. Open one there.")
 
     def model(self) -> ServedModel:
         """Fetch the served model's manifest, and what runs where.
@@ -185,7 +188,7 @@ class Client(LibraryCalls):
         )
         cohort = read_cohort(table, scans)
         job = Job(self._gateway.served_model(), cohort.folder, options, with_vectors=True)
-        return diagnose_cohort(self._gateway, cohort, job, workers, progress).as_arrow()
+        return diagnose_without_loss(self._gateway, cohort, job, workers, progress).as_arrow()
 
     def diagnose_regions(self, regions: Sequence[Region], options: Options) -> Diagnosis:
         """Diagnose Regions that are already cut, from any scans.

@@ -1,5 +1,6 @@
 """Diagnoses a whole table, for `Client.diagnose_table` and for `mvcnet batch`."""
 
+import logging
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -8,10 +9,12 @@ from numbers import Integral
 
 from tqdm import tqdm
 
-from mvcnet.batch import Cohort, Job, Record, Results, each_record, record_columns
-from mvcnet.errors import Code, refusal
+from mvcnet.batch import Cohort, Job, Record, Results, each_record, record_columns, record_of
+from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet_client.gateway import Gateway, examiner_of
 from mvcnet_client.notebook import is_notebook
+
+_LOG = logging.getLogger("mvcnet")
 
 
 def diagnose_cohort(
@@ -38,4 +41,26 @@ def diagnose_cohort(
             on_record(index, record)
             bar.update()
     in_order = [records[index] for index in range(len(cohort.rows))]
+    return Results(cohort, record_columns(job.manifest, job.with_vectors), in_order)
+
+
+def diagnose_without_loss(
+    gateway: Gateway, cohort: Cohort, job: Job, workers: int, progress: bool | None
+) -> Results:
+    """Diagnose a table that has no journal. If the gateway fails midway, the rest get its error."""
+    records: dict[int, Record] = {}
+    try:
+        return diagnose_cohort(gateway, cohort, job, workers, progress, {}, records.__setitem__)
+    except MvcnetError as error:
+        if all(record["error_code"] for record in records.values()):
+            raise
+        failed = record_of(error, job.manifest, job.with_vectors)
+    rows = len(cohort.rows)
+    _LOG.warning(
+        "Only %d of %d rows were done. The others have this error: %s",
+        len(records),
+        rows,
+        failed["error"],
+    )
+    in_order = [records.get(index, failed) for index in range(rows)]
     return Results(cohort, record_columns(job.manifest, job.with_vectors), in_order)

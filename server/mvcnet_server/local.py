@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from mvcnet import pipeline
 from mvcnet.errors import Code, explain, refusal
 from mvcnet.geometry import Array, Region
-from mvcnet.model import Engine, Manifest, ServedModel
+from mvcnet.model import Engine, ServedModel
 from mvcnet.model.reference import read_picture
 from mvcnet.reports.preview import enlarged_picture, lesion_picture, png
 from mvcnet.scan import Policy, ScanFile, ScanSource
@@ -73,14 +73,12 @@ class _LibraryOnDemand:
 
 
 class LocalGateway:
-    """The SDK's `Gateway` in this process, and an examiner for `mvcnet.pipeline` as well."""
+    """The SDK's `Gateway` in this process."""
 
     def __init__(self, settings: Settings, engine: Engine, lesions: _LibraryOnDemand) -> None:
         self._settings, self._engine, self._lesions = settings, engine, lesions
         self._held: dict[str, list[ScanFile]] = {}
-        self.manifest: Manifest = engine.manifest
         self.examiner = Diagnoser(engine, lesions)
-        self.examine = self.examiner.examine
         self.opener = partial(_open, settings)
 
     def served_model(self) -> ServedModel:
@@ -91,7 +89,7 @@ class LocalGateway:
             "index": lesions.index.description,
             "library": lesions.open().database.kind if lesions.exists else "none",
         }
-        return ServedModel(**dict(self.manifest), runtime=runtime)
+        return ServedModel(**dict(self._engine.manifest), runtime=runtime)
 
     def diagnose_whole(self, scan: "ScanSource | HeldScan", question: Question) -> Diagnosis:
         """Diagnose a scan where it lies, since there is nowhere to upload it to."""

@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 from mvcnet.tables import lesion_of, read_lesion_table
 from mvcnet_client import Client
 from tests.support.checks import refused
+from tests.support.proxy import running_proxy
 
 PLACE = ["image", "x_mm", "y_mm", "z_mm"]
 
@@ -138,6 +140,8 @@ def test_a_table_with_no_rows_has_the_same_columns(local, cubes):
         ({"scan": "a", "x_mm": 1}, "single row in a list"),
         ([{"scan": "a", "x_mm": 1, "y_mm": 2}], "z_lps_mm"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "Duplicate"),
+        (pd.DataFrame({"scan": ["a"], "i": [5], "j": [6], "k": [7]}).to_dict(), "not a dict"),
+        ([{"scan": "a", "x": 1, "y": 2, "z": 3}], "x_ras_mm,y_ras_mm,z_ras_mm as in 3D Slicer"),
         ("lost.csv", "lost.csv"),
     ],
 )
@@ -177,3 +181,44 @@ def test_a_filled_cell_under_an_empty_header_may_be_half_a_number(local, tmp_pat
     (table := tmp_path / "t.csv").write_text("scan,x_mm,y_mm,z_mm,diameter_mm,\na,1,2,3,12,5\n")
     with refused("invalid_table", "line 2", "column 6", "no header"):
         local.diagnose_table(table)
+
+
+def test_an_error_names_the_callers_own_column(local, cubes):
+    frame = cubes.rename(columns={"x_mm": "coordX"})
+    frame.iloc[0, 3] = frame.iloc[1, 3:] = np.nan
+    errors = local.diagnose_table(frame)["error"].to_pylist()
+    assert "row 1: coordX is empty" in errors[0]
+    assert errors[1].endswith("as the columns coordX,y_mm,z_mm.")
+
+
+def test_columns_that_arrow_has_no_type_for_do_not_stop_a_table(local, cubes):
+    frame = cubes.assign(smoker=pd.arrays.SparseArray([0, 0, 1]), phase=[1j, 2j, 3j])
+    results = local.diagnose_table(frame).to_pandas()
+    assert results["smoker"].tolist() == [0, 0, 1]
+    assert results["phase"].tolist() == ["1j", "2j", "3j"]
+
+
+def test_a_gateway_that_stops_midway_costs_only_the_rows_that_are_left(
+    gateway, local, cubes, caplog
+):
+    with running_proxy(gateway.url) as proxy, Client(proxy.url, retries=0) as client:
+        examine = client.examiner.examine
+
+        def then_stop(*arguments):
+            findings = examine(*arguments)
+            proxy.fail("POST")
+            return findings
+
+        client.examiner.examine = then_stop
+        results = client.diagnose_table(cubes)
+        assert results[:1] == local.diagnose_table(cubes)[:1]
+        assert results["error_code"].to_pylist() == [None, *["gateway_unreachable"] * 2]
+        assert "Only 1 of 3 rows were done" in caplog.text
+        proxy.fail("POST")
+        with refused("gateway_unreachable"):
+            client.diagnose_table(cubes)
+
+
+def test_a_client_says_why_it_cannot_go_to_another_process(local):
+    with pytest.raises(TypeError, match="Open one there"):
+        pickle.dumps(local)

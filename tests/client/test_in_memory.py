@@ -141,3 +141,15 @@ def test_an_archive_that_is_not_read_is_named(local, lidc, tmp_path, ending, pac
         archive.add(min((lidc / "ct").iterdir()), "1.dcm")
     with refused("unsupported_encoding", path.name, packer, ".tar.gz"):
         local.diagnose(path, POINT)
+
+
+def test_an_index_in_the_wrong_order_is_explained_by_the_arrays_shape(local, image):
+    scan = ScanArray(sitk.GetArrayFromImage(image), spacing_mm=(2.5, 0.82, 0.82), axes="SPL")
+    with refused("center_outside_scan", "(68, 67, 23)", "shape is (45, 130, 140)"):
+        local.diagnose(scan, {"center_voxel": (68, 67, 23)})
+
+
+def test_a_path_may_start_at_home_and_one_extra_needs_no_list(local, nifti, expected, monkeypatch):
+    monkeypatch.setenv("HOME", str(nifti.parent))
+    (found,) = local.diagnose(f"~/{nifti.name}", POINT, include="outline").lesions
+    assert found.summary == expected.summary and found.outline

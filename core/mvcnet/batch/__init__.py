@@ -2,7 +2,7 @@
 
 from mvcnet.batch.cohort import Cohort, read_cohort
 from mvcnet.batch.diagnosing import diagnose_rows
-from mvcnet.batch.records import VECTOR_STARTS, Record, record_columns
+from mvcnet.batch.records import VECTOR_STARTS, Record, record_columns, record_of
 from mvcnet.batch.results import Results
 from mvcnet.batch.workers import Job, each_record
 
@@ -16,4 +16,5 @@ __all__ = [
     "each_record",
     "read_cohort",
     "record_columns",
+    "record_of",
 ]

@@ -56,7 +56,7 @@ def scan_files(source: Any) -> Iterator[ScanFile]:
     if isinstance(source, ScanFile):
         yield source
     elif isinstance(source, str | os.PathLike):
-        yield from files_on_disk(os.fspath(source))
+        yield from files_on_disk(os.path.expanduser(source))
     elif hasattr(source, "save_as"):
         yield _encoded(source)
     elif _may_list_files(source):
@@ -78,7 +78,10 @@ def _wrong_type(source: object) -> MvcnetError:
     if hasattr(source, "columns"):
         remedy = "Give a table of lesions to diagnose_table."
     elif hasattr(source, "__array__"):
-        remedy = f"An array has no geometry, so state it: {ARRAY_EXAMPLE}."
+        remedy = (
+            f"An array has no geometry, so state it: {ARRAY_EXAMPLE}. "
+            "A mask is taken only as a file."
+        )
     else:
         remedy = (
             "A scan is a path, a list of paths or of pydicom datasets, one SimpleITK image, one "

@@ -18,6 +18,10 @@ Extra = Literal["preview", "evidence", "report", "outline"]
 Source = Literal["reference", "site"]
 
 
+def _listed(names: object) -> object:
+    return [names] if isinstance(names, str) else names
+
+
 class Input(BaseModel):
     """What a caller supplies. Building a wrong one raises a `RequestError`."""
 
@@ -71,10 +75,7 @@ class MarkChoice(Input):
         default=(), max_length=64, description="Only the marks of these names, one a field"
     )
 
-    @field_validator("mark_names", mode="before")
-    @classmethod
-    def _listed(cls, names: object) -> object:
-        return [names] if isinstance(names, str) else names
+    _listed_names = field_validator("mark_names", mode="before")(_listed)
 
     def check_marks_given(self, has_marks: bool) -> None:
         """Refuse names that have no marks to pick from, since they would be ignored."""
@@ -96,3 +97,5 @@ class Options(Input):
     patient_key: Text | None = Field(
         default=None, description="A pseudonym; that patient's lesions are not offered as similar"
     )
+
+    _listed_extras = field_validator("include", mode="before")(_listed)

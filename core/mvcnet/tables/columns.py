@@ -20,6 +20,7 @@ class Columns:
     numeric: Collection[str] = ()
     # Where a header has all of these, other names for them are no rivals but columns of their own.
     settled: Collection[str] = ()
+    advice: str = ""  # for a header that lacks the first of the required columns
 
     def names_of(self, header: Iterable[str]) -> list[str]:
         """Give a header's canonical names, in which 'Diameter (mm)' is 'diameter_mm'."""

@@ -1,6 +1,6 @@
 """Tables that a caller holds in memory, as pyarrow Tables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from mvcnet.errors import Code, refusal
@@ -44,10 +44,13 @@ def _from_pandas(frame: Any) -> Any:
     frame = frame.set_axis([str(name) for name in frame.columns], axis="columns")
     for position, dtype in enumerate(frame.dtypes):
         cells = frame.iloc[:, position]
+        if hasattr(cells, "sparse"):  # as get_dummies can give
+            cells = cells.sparse.to_dense()
+            frame.isetitem(position, cells)
         if dtype.name == "category" and dtype.categories.dtype.name == "interval":
             # What pandas.cut gives. Arrow takes it, but cannot turn it back into a DataFrame.
             frame.isetitem(position, cells.cat.rename_categories(str))
-        elif dtype.kind == "O" and _typed(cells) is None:
+        elif dtype.kind in "Oc" and _typed(cells) is None:
             frame.isetitem(position, cells.astype(object).map(str, na_action="ignore"))
     return pyarrow.Table.from_pandas(frame)
 
@@ -64,8 +67,10 @@ def _from_polars(frame: Any) -> Any:
 
 
 def _column(cells: Sequence[Any]) -> Any:
-    if isinstance(cells, str | bytes) or not isinstance(cells, Iterable):
+    if isinstance(cells, str | bytes | Set) or not isinstance(cells, Iterable):
         raise ValueError("a dict holds a list for each column. Put a single row in a list.")
+    if isinstance(cells, Mapping):  # whose keys would pass for the cells
+        raise ValueError("a dict holds a list for each column, not a dict. Pass the DataFrame.")
     typed = _typed(cells)
     if typed is None:
         return _typed([None if cell is None else str(cell) for cell in cells])

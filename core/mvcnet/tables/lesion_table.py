@@ -45,6 +45,10 @@ _FRAMES = {
 _COORDINATES = tuple(column for columns in _FRAMES.values() for column in columns)
 _IMAGE_NAMES = ("instance_number", "sop_instance_uid", "frame_number")
 _CENTER_OR_MASK = (*(columns[0] for columns in _FRAMES.values()), "mask")
+_NAME_THE_FRAME = (
+    "A centre's columns name its frame: x_mm,y_mm,z_mm in DICOM's and ITK's LPS, "
+    "x_ras_mm,y_ras_mm,z_ras_mm as in 3D Slicer and nibabel, or i,j,k for a volume's index."
+)
 SCAN_OR_SERIES = ("scan", "series_uid")
 # As R, spreadsheets, Python, databases, SAS and people write an empty cell.
 _NOT_GIVEN = ("NA", "N/A", "#N/A", "<NA>", "NONE", "NULL", "\\N", ".", "-")
@@ -61,7 +65,14 @@ _READ_COLUMNS = {
 
 def _lesion_columns(also_required: Required) -> Columns:
     numeric = (*_COORDINATES, "diameter_mm")
-    return Columns((_CENTER_OR_MASK, *also_required), ALIASES, _FALLBACKS, numeric, _OF_RESULTS)
+    return Columns(
+        (_CENTER_OR_MASK, *also_required),
+        ALIASES,
+        _FALLBACKS,
+        numeric,
+        _OF_RESULTS,
+        _NAME_THE_FRAME,
+    )
 
 
 def read_lesion_table(path: Path, also_required: Required = ()) -> list[Row]:
@@ -123,8 +134,11 @@ def lesion_of(row: Row, diameter_mm: float | None = None) -> Lesion:
     """Turn a row that has a centre into its lesion. `diameter_mm` serves a row that has none."""
     frames = _frames_in(row)
     if len(frames) != 1:
-        choices = " or ".join(",".join(columns) for columns in _FRAMES.values())
-        raise row.error(f"give the centre in exactly one frame, as the columns {choices}.")
+        own = [names for names in _FRAMES.values() if row.headers.keys() >= set(names)]
+        choices = (",".join(map(row.header_of, names)) for names in own or _FRAMES.values())
+        raise row.error(
+            f"give the centre in exactly one frame, as the columns {' or '.join(choices)}."
+        )
     fields: dict[str, Any] = {frames[0]: [row.number(column) for column in _FRAMES[frames[0]]]}
     if "center_pixel" in fields:
         fields["sop_instance_uid"] = row.cells.get("sop_instance_uid")

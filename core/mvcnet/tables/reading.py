@@ -147,9 +147,10 @@ def _the_one_sheet(by_title: Mapping[str, list[Line]], name: str, columns: Colum
 
 def _no_header(tried: Iterable[Sequence[str]], name: str, columns: Columns) -> MvcnetError:
     missing = min(map(columns.missing_from, [[], *tried]), key=len)
-    return refusal(
-        Code.INVALID_TABLE, f"{name} has no column named {', and none named '.join(missing)}."
-    )
+    detail = f"{name} has no column named {', and none named '.join(missing)}."
+    if columns.advice and missing[:1] == columns.missing_from([])[:1]:
+        detail += f" {columns.advice}"
+    return refusal(Code.INVALID_TABLE, detail)
 
 
 def _decimal_marks(records: Sequence[Mapping[str, str]], columns: Columns) -> dict[str, set[str]]:

@@ -35,6 +35,10 @@ class Row:
         """Every cell's text under the user's own header, with "" for an empty one."""
         return {header: str(self.cells.get(name, "")) for name, header in self.headers.items()}
 
+    def header_of(self, column: str) -> str:
+        """Name a column as the user did, for an error."""
+        return self.headers.get(column, column)
+
     def error(self, reason: str) -> MvcnetError:
         """Make the error for a fault in this row."""
         return refusal(Code.INVALID_TABLE, f"{self.place}: {reason}")
@@ -46,7 +50,7 @@ class Row:
     def text(self, column: str) -> str:
         """Read a cell that must not be empty."""
         if column not in self.cells:
-            raise self.error(f"{column} is empty or missing.")
+            raise self.error(f"{self.header_of(column)} is empty or missing.")
         return str(self.cells[column])
 
     def number(self, column: str) -> float:
@@ -56,14 +60,16 @@ class Row:
             text = text.removesuffix("mm").rstrip()
         value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
         if not math.isfinite(value):
-            raise self.error(f"{column} is {text[:40]!r}. Write a plain number, such as -12.5.")
+            raise self.error(
+                f"{self.header_of(column)} is {text[:40]!r}. Write a plain number, such as -12.5."
+            )
         if isinstance(self.cells[column], StoredNumber) or not _MAYBE_THOUSANDS.fullmatch(text):
             return value
         mark = "," if "," in text else "."
         if set(self.decimal_marks.get(column) or ".") != {mark}:
             raise self.error(
-                f"{column} is {text!r}, where {mark!r} may mark decimals or thousands. "
-                "Use a decimal point throughout, and no thousands separator."
+                f"{self.header_of(column)} is {text!r}, where {mark!r} may mark decimals or "
+                "thousands. Use a decimal point throughout, and no thousands separator."
             )
         return value
 
@@ -71,7 +77,7 @@ class Row:
         """Read a cell as a whole number."""
         value = self.number(column)
         if not value.is_integer():
-            raise self.error(f"{column} is {value}, and must be a whole number.")
+            raise self.error(f"{self.header_of(column)} is {value}, and must be a whole number.")
         return int(value)
 
 

@@ -132,7 +132,7 @@ class _StatedArray(_Voxels):
         steps = np.eye(3)[lps_axes] * (spacing_mm * senses)[:, None]
         x_y_z = np.argsort(lps_axes)
         super().__init__(voxels.transpose(x_y_z[::-1]), origin, steps[x_y_z], policy)
-        self._index_steps = steps
+        self._index_steps, self._array_shape = steps, voxels.shape
 
     def cut(
         self, lesions: Sequence[Lesion], side_mm: CubeSide
@@ -145,6 +145,15 @@ class _StatedArray(_Voxels):
                 "the centre as center_voxel.",
             )
         return super().cut(lesions, side_mm)
+
+    def _explain_outside(self, lesion: Lesion, center_lps_mm: Array) -> str:
+        if lesion.center_voxel is None:
+            return super()._explain_outside(lesion, center_lps_mm)
+        index = ", ".join(f"{at:g}" for at in lesion.center_voxel)
+        return (
+            f"center_voxel ({index}) is outside the array, whose shape is {self._array_shape}. "
+            "It follows the array's own order, as in voxels_hu[center_voxel]."
+        )
 
 
 def _parsed_axes(axes: object) -> tuple[Array, Array]:
