@@ -62,7 +62,7 @@ def _export(args: Namespace) -> None:
     mapping = parse_mapping(args.labels)
     check_mapping(examples, mapping)
     as_in_training = checkpoint.provenance.labels if checkpoint.provenance else {}
-    examples = relabelled(examples, mapping or as_in_training)
+    examples = relabelled(examples, mapping or as_in_training, checkpoint.network.blueprint.classes)
     manifest, difference = export(
         checkpoint, args.output, examples, figures, args.fused, args.pictures, args.overwrite
     )

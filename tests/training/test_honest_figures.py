@@ -6,17 +6,19 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from sklearn import metrics as reference
 
 from mvcnet.model import read_manifest, read_reference
 from mvcnet.tables import write_table
-from mvcnet_training.data.examples import load_examples
-from mvcnet_training.data.labels import parse_mapping, with_positive_last
+from mvcnet_training.data.examples import Example, load_examples
+from mvcnet_training.data.labels import parse_mapping, relabelled, with_positive_last
 from mvcnet_training.data.patients import with_patients_merged
 from mvcnet_training.evaluation import metrics
 from mvcnet_training.evaluation.cohort import Cohort
 from mvcnet_training.evaluation.outputs import report
 from mvcnet_training.evaluation.overlap import Seen
+from mvcnet_training.evaluation.remembering import RememberingOutliner
 from mvcnet_training.networks.checkpoint import load_checkpoint
 from mvcnet_training.recipes.recipe import Rating
 from tests.support.checks import refused
@@ -49,7 +51,8 @@ def test_sensitivity_is_of_the_named_class_and_the_predictions_give_it(
     table = table_like(two_classes("cancer", "normal"))
     given = ["evaluate", table, "--recipe", quick_recipe, "--no-network-baselines", "-o", tmp_path]
     assert "--positive" in cli(*given, status=1)
-    assert "The positive class is cancer." in cli(*given, "--positive", "cancer")
+    printed = cli(*given, "--positive", "cancer")
+    assert "The positive class is cancer." in printed and "28 normal, 12 cancer." in printed
     rows, figures = rows_of(tmp_path / "predictions.csv"), figures_in(tmp_path)
     truth, called = ([row[column] for row in rows] for column in ("label", "predicted"))
     model = figures["label_rules"]["label column"]["methods"]["model"]
@@ -73,6 +76,7 @@ def test_sensitivity_is_of_the_named_class_and_the_predictions_give_it(
         (("benign", "malignant"), None, None, "malignant"),
         (("Malignant", "benign"), None, None, "Malignant"),
         (("benign", "malignant"), "benign", None, "benign"),
+        (("0", "1"), "0.0", None, "0"),
         (
             ("high", "low"),
             None,
@@ -199,3 +203,34 @@ def test_the_shipped_model_knows_its_nodules_under_any_id(real_data, lidc, tmp_p
     examples = load_examples(tmp_path / "mixed.csv", lambda _: 96)
     found = Seen.by("shipped", load_checkpoint("shipped")).patients_among(examples, [])
     assert found == {row["patient_id"] for row in rows} - {"new"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "expected"),
+    [
+        (["0.0", "1.0", "1", None], (), ["0", "1", "1", None]),  # as pandas writes beside a gap
+        (["0", "1.0"], ("0.0", "1.0"), ["0.0", "1.0"]),
+        (["162.0", "162.9"], (), ["162.0", "162.9"]),
+    ],
+)
+def test_a_whole_number_is_one_class_however_it_is_written(labels, classes, expected):
+    examples = [Example("1", "P", None, label) for label in labels]
+    assert [example.label for example in relabelled(examples, {}, classes)] == expected
+
+
+def test_every_row_that_cannot_be_cut_is_named_at_once(table_like):
+    faults = {2: {"scan": "lost.nii"}, 5: {"x_mm": 9000}}
+    table = table_like(lambda n, row: faults.get(n, {}) if n < 8 else None)
+    with refused("no_scan", "2 of the 8 rows", "line 4: ", "lost.nii", "line 7: ", "outside"):
+        load_examples(table, lambda _: 20)
+
+
+@torch.no_grad()
+def test_a_remembering_outliner_answers_alike_and_outlines_a_kept_field_once():
+    trained = load_checkpoint("shipped").outliner.eval()
+    remembering, outlined = RememberingOutliner(trained, capacity=2), []
+    remembering.fine.register_forward_hook(lambda _, cells, __: outlined.append(len(cells[0])))
+    fields = 300 * torch.randn(3, 32, 32, 32, generator=torch.Generator().manual_seed(0))
+    for rows in ([0, 1], [1, 2, 0], [1], [2]):
+        torch.testing.assert_close(remembering(fields[rows]), trained(fields[rows]))
+    assert outlined == [2, 1, 1]

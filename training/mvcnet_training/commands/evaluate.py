@@ -59,7 +59,9 @@ def _of_export(args: Namespace, plan: Plan) -> Evaluation:
     manifest, checkpoint = read_manifest(repository), load_checkpoint(repository)
     recipe = checkpoint.network.blueprint.recipe
     room = room_for(manifest.views, manifest.outliner)
-    examples, backgrounds = load_tables(args, recipe, room, bool(manifest.outliner))
+    examples, backgrounds = load_tables(
+        args, recipe, room, bool(manifest.outliner), manifest.classes
+    )
     _check_labels(examples, manifest.classes)
     classes = with_positive_last(manifest.classes, args.positive, recipe.rating)
     seen, engine = Seen.by(args.model, checkpoint), EmbeddedEngine(repository, manifest)

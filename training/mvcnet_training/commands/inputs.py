@@ -80,14 +80,14 @@ def load_inputs(args: Namespace) -> Inputs:
 
 
 def load_tables(
-    args: Namespace, recipe: Recipe, room: CubeSide, with_masks: bool
+    args: Namespace, recipe: Recipe, room: CubeSide, with_masks: bool, classes: Sequence[str] = ()
 ) -> tuple[list[Example], list[Background]]:
     """Cut the lesions and the whole scans, with their labels mapped and their patients merged."""
     mapping = parse_mapping(args.labels)
     examples = load_examples(args.table, room, numeric_columns(recipe), args.scans, with_masks)
     check_mapping(examples, mapping)
     backgrounds = load_backgrounds(args.background) if args.background else []
-    return with_patients_merged(relabelled(examples, mapping), backgrounds)
+    return with_patients_merged(relabelled(examples, mapping, classes), backgrounds)
 
 
 def _outliner_choice(args: Namespace, recipe: Recipe, can_inherit: bool) -> OutlinerChoice:

@@ -22,6 +22,7 @@ MOST_INSPECTED = 500  # of the lesions, before training
 # Turned planes reach further than the cube's faces, and shifted ones further still.
 _TURNED = 2**0.5
 _SHIFT_ROOM_MM = 6
+_FAILURES_LISTED = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,20 +84,34 @@ def load_examples(
     """Cut the lesions of a table. `columns` are kept as numbers wherever they are filled in."""
     rows = read_lesion_table(table, also_required=("patient_id",))
     _check_spelling(rows)
-    regions = {}
+    regions, failures = {}, {}
     with tqdm(desc="Reading lesions", total=len(rows), disable=None, file=sys.stderr) as bar:
         for outcomes in cut_rows(rows, scans or table.parent, side_mm):
             for index, outcome in outcomes.items():
                 if isinstance(outcome, MvcnetError):
-                    raise rows[index].placed(outcome)
-                regions[index] = outcome.region
+                    failures[index] = rows[index].placed(outcome)
+                else:
+                    regions[index] = outcome.region
             bar.update(len(outcomes))
+    if failures:
+        raise _all_of([failures[index] for index in sorted(failures)], len(rows))
     examples = [_example(row, index, regions[index], columns) for index, row in enumerate(rows)]
     for index, row in enumerate(rows):
         if with_masks and "mask" in row.cells:
             mask = mask_of(row, "mask", scans or table.parent, regions[index])
             examples[index] = replace(examples[index], mask=mask)
     return examples
+
+
+def _all_of(failures: Sequence[MvcnetError], rows: int) -> MvcnetError:
+    """One error for all the rows that cannot be cut, so that one round of edits mends them."""
+    if len(failures) == 1:
+        return failures[0]
+    lines = [failure.detail for failure in failures[:_FAILURES_LISTED]]
+    if len(failures) > _FAILURES_LISTED:
+        lines.append("`mvcnet batch` on this table gives every row's error.")
+    heading = f"{len(failures)} of the {rows} rows cannot be used. Mend or remove them."
+    return refusal(failures[0].code, "\n".join([heading, *lines]))
 
 
 def mask_of(row: Row, column: str, folder: Path, region: Region) -> Array:

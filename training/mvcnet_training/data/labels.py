@@ -33,12 +33,20 @@ def check_mapping(examples: Sequence[Example], mapping: Mapping[str, str]) -> No
         )
 
 
-def relabelled(examples: Sequence[Example], mapping: Mapping[str, str]) -> list[Example]:
-    """The lesions with their labels mapped. Labels that the mapping lacks stay as they are."""
-    return [
-        replace(e, label=mapping.get(_plain(e.label), e.label) or None) if e.label else e
-        for e in examples
-    ]
+def relabelled(
+    examples: Sequence[Example], mapping: Mapping[str, str], classes: Sequence[str] = ()
+) -> list[Example]:
+    """The lesions with their labels mapped. Labels that the mapping lacks stay as they are.
+
+    Whole numbers are written without decimals, or else as in a trained model's `classes`.
+    """
+    labels = {example.label for example in examples if example.label}
+    names = {label: label for label in labels}
+    if all(re.fullmatch(r"-?\d+", _plain(label)) for label in labels):
+        spellings = {_plain(name): name for name in classes}
+        names = {label: spellings.get(_plain(label), _plain(label)) for label in labels}
+    names = {label: mapping.get(_plain(label), name) for label, name in names.items()}
+    return [replace(e, label=names[e.label] or None) if e.label else e for e in examples]
 
 
 def _plain(label: str) -> str:
@@ -50,6 +58,8 @@ def with_positive_last(
     classes: tuple[str, ...], positive: str | None, rating: Rating | None
 ) -> tuple[str, ...]:
     """Order two classes as negative and positive, which is how every figure reads them."""
+    if positive is not None and positive not in classes:
+        positive = {_plain(name): name for name in classes}.get(_plain(positive), positive)
     if positive is not None and (positive not in classes or len(classes) != 2):
         raise refusal(
             Code.INVALID_SETTINGS,

@@ -69,16 +69,21 @@ class Cohort:
         masks = [folds == fold for fold in self.scored_folds or np.unique(folds)]
         if any(not mask.any() or len(set(truth[~mask]) - {-1}) < 2 for mask in masks):
             raise refusal(
-                Code.INVALID_TABLE, "Each fold needs lesions, and two classes in the other folds."
+                Code.INVALID_TABLE,
+                "Each fold needs lesions, and two classes in the other folds. So at least two "
+                "classes need two patients each, and --folds names only folds that the table has.",
             )
         is_new = np.array([example.patient not in self.left_out for example in self.examples])
         if not is_new.all() and len(set(truth[np.any(masks, axis=0) & is_new]) - {-1}) < 2:
+            left = "The others do not hold two classes" if is_new.any() else "None is left to score"
             raise refusal(
                 Code.INVALID_TABLE,
-                f"The model was trained on the patients of {(~is_new).sum()} of these {len(truth)} "
-                "lesions, going by their ids and scans, and the rest do not hold two classes. "
-                "Score it on other patients. --keep-seen scores these too, and says that the "
-                "figures are too good.",
+                f"The model of --init or --model was trained on the patients of {(~is_new).sum()} "
+                f"of these {len(truth)} lesions, going by their ids and scans. {left}. For fair "
+                "figures, give it other patients, or leave that option out to cross-validate a "
+                "network that is trained from scratch. To see the report anyway, add --keep-seen; "
+                "its figures will be too good. `mvcnet train` and `mvcnet export` work without an "
+                "evaluation.",
             )
         return [mask & is_new for mask in masks if (mask & is_new).any()]
 

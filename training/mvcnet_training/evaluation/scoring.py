@@ -20,9 +20,12 @@ from mvcnet_training.evaluation.cohort import Cohort
 from mvcnet_training.evaluation.cross_validation import Run, run_baseline, run_model
 from mvcnet_training.evaluation.figures import MODEL, Runs, label_figures, scores
 from mvcnet_training.evaluation.metrics import rounded
+from mvcnet_training.evaluation.remembering import RememberingOutliner
 from mvcnet_training.fitting.model import Setup, fit_model
 from mvcnet_training.networks.graphs import TorchEngine
 from mvcnet_training.recipes.recipe import Recipe
+
+_FIELDS_A_LESION = 6  # on the way from its centre, and from a point inside it
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ def evaluate_recipe(recipe: Recipe, cohort: Cohort, setup: Setup, plan: Plan) ->
         raise refusal(
             Code.INVALID_TABLE, "Scoring abstention takes whole scans of two or more patients."
         )
+    if setup.outliner == "inherit" and setup.initial and setup.initial.outliner:
+        outliner = RememberingOutliner(
+            setup.initial.outliner, _FIELDS_A_LESION * len(cohort.examples)
+        )
+        setup = replace(setup, initial=replace(setup.initial, outliner=outliner))
 
     def engine_without(test: Array, variant: Recipe, fraction: float, seed: int) -> Engine:
         visible = with_label_fraction(cohort.members(~test), fraction, seed)

@@ -140,6 +140,10 @@ class TorchEngine(Engine):
         super().__init__(manifest_of(checkpoint, {}), "PyTorch")
         self._parts, self._device = _parts(checkpoint), checkpoint.network.head.bias.device
 
+    def _batch_size(self, call: str) -> int:
+        # The maps of more fields outgrow a processor's cache, and take longer for each.
+        return 8 if call == OUTLINER and self._device.type == "cpu" else super()._batch_size(call)
+
     @torch.no_grad()
     def _infer(self, call: str, batches: Iterable[Tensors]) -> list[Tensors]:
         results: list[Tensors] = []

@@ -26,8 +26,8 @@ _TSNE_LESIONS = 30
 _ERRORS_SHOWN = 12
 _MARKERS = "os^vDP*Xh"
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em }
-td, th { padding: .2em .8em; text-align: left; border-bottom: 1px solid #ddd }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 78em; margin: 2em auto; padding: 0 1em }
+td, th { padding: .2em .6em; text-align: left; border-bottom: 1px solid #ddd; white-space: nowrap }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums } img { width: 23em }
 figure { display: inline-block; width: 23em; margin: 0 .5em 1em 0; vertical-align: top }
 """
@@ -36,7 +36,8 @@ figure { display: inline-block; width: 23em; margin: 0 .5em 1em 0; vertical-alig
 def as_text(evaluation: Evaluation) -> str:
     """The evaluation's notes and tables, for a terminal."""
     tables = [f"{title}\n{aligned(rows)}" for title, rows in _tables(evaluation.figures)]
-    return "\n\n".join(["\n".join(_notes(evaluation.figures)), *tables])
+    # The first table is what the reader came for, so it goes where the screen ends.
+    return "\n\n".join([*tables[1:], "\n".join(_notes(evaluation.figures)), tables[0]])
 
 
 def as_html(evaluation: Evaluation) -> str:
@@ -81,6 +82,11 @@ def _notes(figures: dict[str, Any]) -> Iterator[str]:
     merged = figures["merged_patient_ids"]
     if merged:
         yield f"Patient ids that share a scan count as one patient, which leaves {merged} fewer."
+    counts = map(sum, figures["confusion"][MODEL])
+    sizes = ", ".join(f"{n} {name}" for name, n in zip(figures["classes"], counts, strict=True))
+    yield f"The lesions that are scored are {sizes}."
+    if "label column, where answered" in figures["label_rules"]:
+        yield f"An abstention counts as even odds, and as a call of {figures['classes'][0]}."
     if "positive_class" in figures:
         yield f"The positive class is {figures['positive_class']}."
     else:
@@ -92,16 +98,19 @@ def _notes(figures: dict[str, Any]) -> Iterator[str]:
 
 def _errors(evaluation: Evaluation) -> str:
     cohort, run = evaluation.cohort, evaluation.runs[MODEL][0]
-    tiles = []
+    truth, tiles = cohort.truth, []
     for row in worst_errors(evaluation, _ERRORS_SHOWN):
         example, probabilities = cohort.examples[row], run.probabilities[row]
         caption = (
-            f"{example.id}: labelled {example.label}, called "
-            f"{cohort.classes[probabilities.argmax()]} ({probabilities.max():.2f})"
+            f"{example.id}: labelled {example.label} ({probabilities[truth[row]]:.2f}), "
+            f"called {cohort.classes[probabilities.argmax()]} ({probabilities.max():.2f})"
         )
         picture = _embedded(png(grey(three_views(example.region))), caption)
         tiles.append(f"<figure>{picture}<figcaption>{escape(caption)}</figcaption></figure>")
-    about = "<p>Axial, coronal and sagittal views, the surest error first.</p>"
+    about = (
+        "<p>Axial, coronal and sagittal views, with the model's probabilities. The lesion whose "
+        "label it found least likely comes first.</p>"
+    )
     return f"<h2>The worst errors</h2>{about}{''.join(tiles)}" if tiles else ""
 
 
