@@ -1,5 +1,6 @@
 """A table shared among processes, ours and Dask's."""
 
+import signal
 import subprocess
 import sys
 
@@ -114,6 +115,19 @@ def test_a_killed_worker_loses_no_row(
     hold_back(local, monkeypatch, until=lambda: caplog.text)
     assert local.diagnose_table(cohort, workers=2) == expected
     assert caplog.text.count("A worker was killed") == 1
+
+
+def test_ctrl_c_is_not_for_a_worker_even_as_it_starts(
+    local, cohort, expected, monkeypatch, tasks, caplog, capfd
+):
+    def interrupt_it():
+        for worker in workers_of(psutil.Process()):
+            worker.send_signal(signal.SIGINT)
+        return tasks[0].done()
+
+    hold_back(local, monkeypatch, until=interrupt_it)
+    assert local.diagnose_table(cohort, workers=2) == expected
+    assert not caplog.text and not capfd.readouterr().err
 
 
 def test_a_killed_batch_leaves_no_worker(real_data, tmp_path):

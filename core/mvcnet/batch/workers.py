@@ -5,13 +5,15 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -109,6 +111,20 @@ def _next_of(waiting: deque[_RowsByIndex]) -> _RowsByIndex | None:
     return None
 
 
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A process that starts meanwhile inherits this, or Ctrl-C would end its imports noisily."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # whose start, if left to loky, would lift the block
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class _OtherProcess:
     """A worker, as the caller's process sees it."""
 
@@ -120,7 +136,8 @@ class _OtherProcess:
         self._pool = ProcessPoolExecutor(
             1, initializer=_start_worker, initargs=(job, os.getpid()), env=_ONE_THREAD
         )
-        self._opened = self._pool.submit(_open_examiner, reopen)
+        with _ctrl_c_held_back():
+            self._opened = self._pool.submit(_open_examiner, reopen)
         self._is_closed = False
         self._first_loss = threading.Lock()  # taken once, so that one loss gives one warning
 
