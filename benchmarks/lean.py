@@ -13,14 +13,15 @@ from pydicom.encaps import get_frame
 from pydicom.pixels import iter_pixels
 from scipy.ndimage import map_coordinates
 
-from tests.support.phantoms import DIRECTIONS
-
 _TAGS = ["SeriesInstanceUID", "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"]
 _DECODERS = {
     uid.JPEGLosslessSV1: imagecodecs.jpeg8_decode,
     uid.JPEG2000Lossless: imagecodecs.jpeg2k_decode,
 }
-_AXES = np.array(list(DIRECTIONS.values()), float)
+_X, _Y, _Z = np.eye(3)
+_ACROSS = [_X, _X, _Y, _X + _Y, _X - _Y, _X + _Z, _X - _Z, _X, _X]
+_DOWN = [_Y, -_Z, -_Z, -_Z, -_Z, _Y, _Y, _Y + _Z, _Y - _Z]
+_AXES = np.stack([_ACROSS, _DOWN], axis=1)
 _AXES /= np.linalg.norm(_AXES, axis=2, keepdims=True)
 _STEPS = np.arange(40) - 19.5
 _PLANES = (

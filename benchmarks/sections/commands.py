@@ -14,7 +14,7 @@ from benchmarks.timing import compare
 from mvcnet.tables import write_table
 from mvcnet_server.demo.process import running_gateway
 
-_CROP_FIRST = "import sys, pathlib; from benchmarks.baselines import *\nfor _ in range({}): diagnose(read(pathlib.Path(sys.argv[1])), [{}])"
+_LEAN = "import sys, pathlib; from benchmarks.lean import cut_views\nfor _ in range({}): cut_views(list(pathlib.Path(sys.argv[1]).iterdir()), {})"
 
 
 def command(*arguments: object):
@@ -58,11 +58,11 @@ def run(folder: Path) -> None:
                 ["-m", "mvcnet", "batch", table, "-o", folder / "out.csv"],
             ),
         ):
-            script = command("-c", _CROP_FIRST.format(count, lesion.center_lps_mm), scan)
+            script = command("-c", _LEAN.format(count, lesion.center_lps_mm), scan)
             compare(
                 title,
                 {
-                    "a crop-first script": script,
+                    "the lean script": script,
                     "in process": command(*ours),
                     "--server": command(*ours, *server),
                 },
