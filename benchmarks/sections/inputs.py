@@ -32,7 +32,7 @@ def forms(scan: Path, lesion: Lesion, target: Path) -> Iterator[tuple[str, list[
     save(images, target)
     shifts = np.random.default_rng(0).uniform(-50, 50, (50, 3))
     yield (
-        "50 lesions",
+        "50 random points",
         [Lesion(center_lps_mm=tuple(lesion.center_lps_mm + s)) for s in shifts],
         lean.cut_views,
     )
