@@ -1,5 +1,6 @@
 """The shipped model outlines the lesion under a point, and abstains where it cannot."""
 
+import multiprocessing
 from dataclasses import replace
 
 import numpy as np
@@ -224,3 +225,17 @@ def test_an_outline_measures_an_ellipsoid_and_draws_its_cavity():
     middle = [Polygon(polygon[:, :2]) for polygon in polygons if abs(polygon[0, 2]) < 0.01]
     depths = [sum(p.contains_point(at) for p in middle) for at in ((0, 0), (11, 11), (11, -11))]
     assert depths == [2, 1, 0]
+
+
+def test_a_forked_process_can_go_on_using_the_engine(engine, nodules):
+    """Researchers hand a loaded model to multiprocessing and to PyTorch's loaders."""
+    regions, forking = [nodules[2], nodules[3]], multiprocessing.get_context("fork")
+    expected = [found.measured for found in assess(engine, regions)]
+    ours, theirs = forking.Pipe()
+    child = forking.Process(
+        target=lambda: theirs.send([found.measured for found in assess(engine, regions)]),
+        daemon=True,
+    )
+    child.start()
+    assert ours.poll(60) and ours.recv() == expected
+    child.join()

@@ -2,11 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array
@@ -15,6 +15,8 @@ from mvcnet.model.graphs import ENSEMBLE, FUSED, OUTLINER, Graph, in_rounds, joi
 from mvcnet.model.manifest import Manifest
 
 Device = Literal["cpu", "cuda"]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _THREADED_FROM_PIXELS = 100
 
@@ -40,19 +42,14 @@ class EmbeddedEngine(Engine):
             for graphs in calls.values()
             for graph in graphs
         }
-        is_large = manifest.views.pixels >= _THREADED_FROM_PIXELS
-        self._threads = ThreadPoolExecutor(os.cpu_count())
-        self._map: Callable[..., Iterable[Any]] = self._threads.map if is_large else map
+        self._has_large_encoders = manifest.views.pixels >= _THREADED_FROM_PIXELS
 
     def _batch_size(self, call: str) -> int:
         # One field's maps fit a processor's cache. A batch's do not, and take twice as long.
         return 1 if call == OUTLINER and self._device == "cpu" else super()._batch_size(call)
 
     def _infer(self, call: str, batches: Iterable[Tensors]) -> list[Tensors]:
-        batches = list(batches)
-        if call == OUTLINER and len(batches) > 1:
-            return list(self._threads.map(partial(self._run_batch, call), batches))
-        return [self._run_batch(call, batch) for batch in batches]
+        return _each(partial(self._run_batch, call), list(batches), in_threads=call == OUTLINER)
 
     def _run_batch(self, call: str, batch: Tensors) -> Tensors:
         def run(graph: Graph) -> Iterable[tuple[str, Array]]:
@@ -62,10 +59,19 @@ class EmbeddedEngine(Engine):
 
         tensors = dict(batch)
         for independent in self._rounds[call]:
-            mapping = self._map if len(independent) > 1 else map
-            for outputs in list(mapping(run, independent)):
+            for outputs in _each(run, independent, in_threads=self._has_large_encoders):
                 tensors.update(outputs)
         return {name: values for name, values in tensors.items() if name not in batch}
+
+
+def _each(
+    function: Callable[[Item], Result], items: Sequence[Item], in_threads: bool
+) -> list[Result]:
+    if not in_threads or len(items) == 1:
+        return list(map(function, items))
+    # A pool that outlived the call would hang in a process that the caller forks.
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return list(threads.map(function, items))
 
 
 def _session(path: Path, device: Device, threads: int) -> Any:
