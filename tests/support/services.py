@@ -32,6 +32,8 @@ def wait_until(condition, seconds=60):
 
 
 def program(name, *patterns):
+    """Some programs come as wheels, and lie beside a Python that need not be on the PATH."""
+    patterns = (*patterns, str(Path(sys.executable).with_name(name)))
     found = shutil.which(name) or next(
         (p for pattern in patterns for p in glob.glob(pattern)), None
     )
