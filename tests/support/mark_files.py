@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 
 import highdicom as hd
 import numpy as np
@@ -113,9 +112,7 @@ def rt_utils_rtstruct(folder, mask, use_pin_hole=False):
 
 def _run(command):
     name, *arguments = command.split()
-    subprocess.run(
-        [program(name, f"{sys.prefix}/bin/{name}"), *arguments], check=True, capture_output=True
-    )
+    subprocess.run([program(name), *arguments], check=True, capture_output=True)
 
 
 def ring(offset, radius_mm, count=60):
