@@ -33,7 +33,7 @@ def wait_until(condition, seconds=60):
 
 def program(name, *patterns):
     """Some programs come as wheels, and lie beside a Python that need not be on the PATH."""
-    patterns = (*patterns, str(Path(sys.executable).with_name(name)))
+    patterns = (*patterns, str(Path(sys.executable).parent / name))
     found = shutil.which(name) or next(
         (p for pattern in patterns for p in glob.glob(pattern)), None
     )
