@@ -45,7 +45,7 @@ class EmbeddedEngine(Engine):
         self._has_large_encoders = manifest.views.pixels >= _THREADED_FROM_PIXELS
 
     def _batch_size(self, call: str) -> int:
-        # One field's maps fit a processor's cache. A batch's do not, and take twice as long.
+        # One field's maps fit a processor's cache. A batch's do not, and are slower.
         return 1 if call == OUTLINER and self._device == "cpu" else super()._batch_size(call)
 
     def _infer(self, call: str, batches: Iterable[Tensors]) -> list[Tensors]:

@@ -141,7 +141,7 @@ def _box_around(mask: Array, margin: int) -> tuple[slice, ...]:
 
 
 def _with_fringe(mask: Array) -> Array:
-    """Grow a mask along each axis in turn. SciPy's maximum filter takes six times as long."""
+    """Grow a mask along each axis in turn. SciPy's maximum filter is slower."""
     grown = mask.copy()
     for axis in range(3):
         layers = grown.swapaxes(0, axis)
