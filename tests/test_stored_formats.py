@@ -6,9 +6,9 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from mvcnet_server.pacs.node.choosing import choose_marks
 from mvcnet_server.pacs.node.config import NodeConfig
-from mvcnet_server.pacs.node.jobs import STATES, Jobs
+from mvcnet_server.pacs.node.job.choosing import choose_marks
+from mvcnet_server.pacs.node.queue import STATES, Jobs
 from tests.support import mark_files
 from tests.support.checks import refused
 from tests.support.rewriting import to_bytes

@@ -88,15 +88,14 @@ def _check(args: Namespace) -> None:
 
 
 def _node(args: Namespace) -> None:
-    from mvcnet_server.pacs.node import queue_commands, running
-    from mvcnet_server.pacs.node.config import read_config
+    from mvcnet_server.pacs import node
 
-    config = read_config(args.config)
+    config = node.read_config(args.config)
     if args.list:
-        queue_commands.list_jobs(config)
+        node.list_jobs(config)
     elif args.retry:
-        queue_commands.retry_failed(config)
+        node.retry_failed(config)
     elif args.discard:
-        queue_commands.discard_failed(config, set(args.discard))
+        node.discard_failed(config, set(args.discard))
     else:
-        running.run(config)
+        node.run(config)

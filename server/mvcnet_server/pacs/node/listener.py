@@ -13,15 +13,18 @@ from typing import Any
 
 from pynetdicom import Association, _config, evt
 
-from mvcnet.errors import Code, refusal
 from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
-from mvcnet_server.pacs.node import connections, syntaxes
-from mvcnet_server.pacs.node.archive import SUCCESS, VERIFICATION, Archive
 from mvcnet_server.pacs.node.config import NodeConfig
-from mvcnet_server.pacs.node.held_images import HeldImages
-from mvcnet_server.pacs.node.identity import identity_of
-from mvcnet_server.pacs.node.jobs import Jobs
-from mvcnet_server.pacs.node.metrics import CALLERS_REFUSED, INSTANCES
+from mvcnet_server.pacs.node.dimse import (
+    SUCCESS,
+    VERIFICATION,
+    Archive,
+    connections,
+    identity_of,
+    syntaxes,
+)
+from mvcnet_server.pacs.node.operating.metrics import CALLERS_REFUSED, INSTANCES
+from mvcnet_server.pacs.node.queue import HeldImages, Jobs
 from mvcnet_server.telemetry import log
 
 _OUT_OF_RESOURCES, _NOT_UNDERSTOOD = 0xA700, 0xC000
@@ -63,7 +66,7 @@ class Listener:
             (evt.EVT_CONN_CLOSE, self._close),
         ]
         tls = connections.tls_context(config.tls, ssl.PROTOCOL_TLS_SERVER)
-        with explaining_address(config.host, config.port, "port"):
+        with connections.explaining_address(config.host, config.port, "port"):
             address = config.host, config.port
             entity.start_server(address, block=False, ssl_context=tls, evt_handlers=handlers)
         try:
@@ -160,18 +163,6 @@ class Listener:
                 "instances received", address=event.assoc.requestor.address, counts=sending.outcomes
             )
             self.news.set()
-
-
-@contextmanager
-def explaining_address(host: str, port: int, key: str) -> Iterator[None]:
-    """Say which setting is at fault where the node cannot listen."""
-    try:
-        yield
-    except (OSError, OverflowError) as error:
-        raise refusal(
-            Code.INVALID_SETTINGS,
-            f"The node cannot listen on {host}:{port} ({error}). Change {key} or its host.",
-        ) from error
 
 
 def _addresses(host: str) -> set[object]:

@@ -15,15 +15,12 @@ from pathlib import Path
 
 from mvcnet.errors import Code, LimitError, MvcnetError, RequestError, ScanError, refusal
 from mvcnet_client.client import Client
-from mvcnet_server.pacs.node import metrics
-from mvcnet_server.pacs.node.archive import Archive
-from mvcnet_server.pacs.node.attempt import Attempt, Node, Overtaken
 from mvcnet_server.pacs.node.config import NodeConfig
-from mvcnet_server.pacs.node.held_images import HeldImages
-from mvcnet_server.pacs.node.jobs import Job, Jobs
+from mvcnet_server.pacs.node.dimse import Archive
+from mvcnet_server.pacs.node.job import Attempt, Node, Overtaken
 from mvcnet_server.pacs.node.listener import Listener
-from mvcnet_server.pacs.node.status import serving_status
-from mvcnet_server.pacs.node.verdicts import Line, described
+from mvcnet_server.pacs.node.operating import metrics, serving_status
+from mvcnet_server.pacs.node.queue import HeldImages, Job, Jobs, Line, described
 from mvcnet_server.telemetry import LOG_CONFIG, log
 from mvcnet_server.uploads.scratch import locked, scratch_folder
 

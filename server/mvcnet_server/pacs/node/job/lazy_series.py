@@ -18,7 +18,7 @@ from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.elements import Elements
 from mvcnet.scan.dicom.frames import read_contents, read_header
 from mvcnet.scan.dicom.scan import DicomScan
-from mvcnet_server.pacs.node.retrieval import Retrieval
+from mvcnet_server.pacs.node.job.retrieval import Retrieval
 
 T = TypeVar("T")
 

@@ -14,10 +14,9 @@ from mvcnet.marks.placing import check_usable
 from mvcnet.marks.reading import join_segments
 from mvcnet.scan import Limits
 from mvcnet_server.pacs.node.config import NodeConfig
-from mvcnet_server.pacs.node.places import place_digest
-from mvcnet_server.pacs.node.queue_format import WHOLE_FILE
-from mvcnet_server.pacs.node.syntaxes import SEGMENTATIONS
-from mvcnet_server.pacs.node.verdicts import Line, MarkKey, Result, Verdict
+from mvcnet_server.pacs.node.dimse.syntaxes import SEGMENTATIONS
+from mvcnet_server.pacs.node.job.places import place_digest
+from mvcnet_server.pacs.node.queue import WHOLE_FILE, Line, MarkKey, Result, Verdict
 
 # Given a series' UID and an instance's, it returns that instance's file.
 FetchInstance = Callable[[str, str], bytes]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mvcnet.errors import Code, refusal
 from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
-from mvcnet_server.pacs.node.queue_format import bring_up_to_date
-from mvcnet_server.pacs.node.verdicts import Line, MarkKey, Result, Verdict
+from mvcnet_server.pacs.node.queue.tables import bring_up_to_date
+from mvcnet_server.pacs.node.queue.verdicts import Line, MarkKey, Result, Verdict
 
 FILE_NAME = "jobs.sqlite"
 STATES = ("waiting", "done", "failed")

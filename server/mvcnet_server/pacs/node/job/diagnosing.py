@@ -14,8 +14,8 @@ from mvcnet.reports.dicom import Filing, Report
 from mvcnet.scan import Scan
 from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet.schema import Finding, Options
-from mvcnet_server.pacs.node.places import absent_images
-from mvcnet_server.pacs.node.verdicts import Result, Verdict
+from mvcnet_server.pacs.node.job.places import absent_images
+from mvcnet_server.pacs.node.queue import Result, Verdict
 
 Parts = dict[Mark, list[Part]]
 _CUT_OFF = "lesion_cut_off"

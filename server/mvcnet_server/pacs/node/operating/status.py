@@ -13,12 +13,11 @@ import prometheus_client
 
 from mvcnet.errors import MvcnetError
 from mvcnet_client.client import Client
-from mvcnet_server.pacs.node import metrics
-from mvcnet_server.pacs.node.archive import Archive
 from mvcnet_server.pacs.node.config import NodeConfig
-from mvcnet_server.pacs.node.held_images import HeldImages
-from mvcnet_server.pacs.node.jobs import STATES, Jobs
-from mvcnet_server.pacs.node.listener import explaining_address
+from mvcnet_server.pacs.node.dimse import Archive
+from mvcnet_server.pacs.node.dimse.connections import explaining_address
+from mvcnet_server.pacs.node.operating import metrics
+from mvcnet_server.pacs.node.queue import STATES, HeldImages, Jobs
 
 _PROBE_SECONDS = 3
 _PORT_OFFSET = 1000

@@ -4,7 +4,7 @@ import sqlite3
 import time
 
 from mvcnet.errors import Code, refusal
-from mvcnet_server.pacs.node.identity import identity_of
+from mvcnet_server.pacs.node.dimse import identity_of
 
 FORMAT_VERSION = 2
 WHOLE_FILE = -1  # in `answered`, for a file of which version 1 knew only that it was done

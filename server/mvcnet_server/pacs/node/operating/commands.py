@@ -7,7 +7,7 @@ from datetime import datetime
 from mvcnet.errors import Code, refusal
 from mvcnet.printing import aligned, printable
 from mvcnet_server.pacs.node.config import NodeConfig
-from mvcnet_server.pacs.node.jobs import FILE_NAME, STATES, Job, Jobs
+from mvcnet_server.pacs.node.queue import FILE_NAME, STATES, Job, Jobs
 
 
 def list_jobs(config: NodeConfig) -> None:

@@ -18,8 +18,8 @@ from mvcnet.reports.dicom import Report
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.files import in_memory
 from mvcnet.schema import ReportKind
-from mvcnet_server.pacs.node import connections, matches, syntaxes
 from mvcnet_server.pacs.node.config import NodeConfig
+from mvcnet_server.pacs.node.dimse import connections, matches, syntaxes
 from mvcnet_server.telemetry import log
 
 VERIFICATION = "1.2.840.10008.1.1"

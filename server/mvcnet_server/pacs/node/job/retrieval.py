@@ -7,8 +7,7 @@ from pathlib import Path
 
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.scan.dicom import elements as tags
-from mvcnet_server.pacs.node import syntaxes
-from mvcnet_server.pacs.node.archive import SUCCESS, Archive, Delivery, SeriesKey
+from mvcnet_server.pacs.node.dimse import SUCCESS, Archive, Delivery, SeriesKey, syntaxes
 
 # Archives keep these in their index. Others would have them open each file.
 _LISTED = (

@@ -7,7 +7,7 @@ from pydicom.filereader import read_partial
 
 from mvcnet.reports.dicom import MANUFACTURER
 from mvcnet.scan.dicom import elements as tags
-from mvcnet_server.pacs.node.archive import SeriesKey
+from mvcnet_server.pacs.node.dimse.archive import SeriesKey
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from mvcnet_server.pacs.node.archive import SeriesKey
 from mvcnet_server.pacs.node.config import NodeConfig
+from mvcnet_server.pacs.node.dimse import SeriesKey
 
 
 class HeldImages:

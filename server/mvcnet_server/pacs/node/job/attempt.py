@@ -13,16 +13,14 @@ from mvcnet.examining import Examiner
 from mvcnet.marks import Mark, Marks
 from mvcnet.marks.screening import says_lesion
 from mvcnet.reports.dicom import Filing
-from mvcnet_server.pacs.node.archive import Archive, SeriesKey
-from mvcnet_server.pacs.node.choosing import answer_key, choose_marks
 from mvcnet_server.pacs.node.config import NodeConfig
-from mvcnet_server.pacs.node.diagnosing import Answer, answer_marks
-from mvcnet_server.pacs.node.held_images import HeldImages
-from mvcnet_server.pacs.node.jobs import Job, Jobs
-from mvcnet_server.pacs.node.lazy_series import LazySeries
-from mvcnet_server.pacs.node.places import place_digest
-from mvcnet_server.pacs.node.retrieval import Retrieval
-from mvcnet_server.pacs.node.verdicts import Line, MarkKey, Result, Verdict
+from mvcnet_server.pacs.node.dimse import Archive, SeriesKey
+from mvcnet_server.pacs.node.job.choosing import answer_key, choose_marks
+from mvcnet_server.pacs.node.job.diagnosing import Answer, answer_marks
+from mvcnet_server.pacs.node.job.lazy_series import LazySeries
+from mvcnet_server.pacs.node.job.places import place_digest
+from mvcnet_server.pacs.node.job.retrieval import Retrieval
+from mvcnet_server.pacs.node.queue import HeldImages, Job, Jobs, Line, MarkKey, Result, Verdict
 from mvcnet_server.telemetry import log
 
 

@@ -3,6 +3,8 @@
 import socket
 import ssl
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
@@ -37,6 +39,18 @@ def application_entity(config: NodeConfig, timeout_seconds: float | None = None)
     entity.maximum_pdu_size = MAX_PDU_BYTES
     entity.maximum_associations = _MOST_ASSOCIATIONS
     return entity
+
+
+@contextmanager
+def explaining_address(host: str, port: int, key: str) -> Iterator[None]:
+    """Say which setting is at fault where the node cannot listen."""
+    try:
+        yield
+    except (OSError, OverflowError) as error:
+        raise refusal(
+            Code.INVALID_SETTINGS,
+            f"The node cannot listen on {host}:{port} ({error}). Change {key} or its host.",
+        ) from error
 
 
 def prepare_socket(event: evt.Event) -> None:
