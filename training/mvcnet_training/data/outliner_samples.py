@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
@@ -35,8 +34,9 @@ class Outlined:
     extent_mm: float
     others: list[tuple[Array, float]]  # the centres and radii of all its patient's lesions
 
-    @cached_property
+    @property
     def decoys(self) -> Decoys:
+        """The places in its cube that may be taken for a lesion."""
         return find_decoys(self.block, self.others, _DECOYS_A_LESION, is_whole_scan=False)
 
 
@@ -68,6 +68,9 @@ class Sampler:
     ) -> None:
         self._spec, self._lesions, self._scans = spec, lesions, scans
         self._small = [lesion for lesion in lesions if lesion.extent_mm < _LARGEST_NEIGHBOUR_MM]
+        # Found now, since each of a loader's workers would search every scan for itself.
+        sources: list[Outlined | Background] = [*lesions, *scans]
+        self._decoys = {source: source.decoys for source in sources}
 
     def lesion(self, rng: np.random.Generator) -> tuple[Array, Array]:
         """A field whose centre lies in a lesion, and that lesion's mask."""
@@ -103,11 +106,12 @@ class Sampler:
         kind = _KINDS[rng.choice(len(_KINDS), p=chances)]
         for index in rng.permutation(len(sources)):
             source = sources[index]
-            if len(source.decoys[kind]):
+            decoys = self._decoys[source][kind]
+            if len(decoys):
                 break
         else:  # no source has a point of this kind
             return _varied(*self._synthetic(rng, is_lesion=False), 1, 0.7, rng)[0]
-        center = rng.choice(source.decoys[kind]) + rng.normal(0, 0.4, 3) / source.block.spacing_mm
+        center = rng.choice(decoys) + rng.normal(0, 0.4, 3) / source.block.spacing_mm
         pitch_mm = self._spec.pitches_mm[0]
         if rng.random() < (0.35 if in_scan else 0.1):
             pitch_mm = rng.choice(self._spec.pitches_mm[1:])

@@ -1,7 +1,6 @@
 """The one training loop: it minimises an objective, and resumes from its last saved step."""
 
 import math
-import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import loky
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -52,9 +52,7 @@ def minimise(
     """Step on `objective(batches[step])`, saving to `state` now and then to resume from it."""
     device = ranks.device()
     steps = range(_restore(state, objective, optimizers), schedule.steps)
-    # On a CPU, workers would only take cores from the network.
-    workers = (os.cpu_count() or 1) // ranks.count() if device.type == "cuda" else 0
-    loader = DataLoader(batches, None, sampler=steps, num_workers=min(workers, _MOST_WORKERS))
+    loader = DataLoader(batches, None, sampler=steps, num_workers=_worker_count(device))
     shared = ranks.distributed(objective)
     in_bfloat16 = schedule.mixed_precision and _has_bfloat16(device)
     save_due = time.monotonic() + SAVE_EVERY_SECONDS
@@ -100,6 +98,14 @@ def fit_once(network: nn.Module, result: Path, fit: Callable[[Path], None]) -> N
         with explaining_full_disk(result), replacing(result) as partial:
             save_file(network.state_dict(), partial)
         state.unlink(missing_ok=True)
+
+
+def _worker_count(device: torch.device) -> int:
+    """How many processes cut batches. On a CPU they would only take cores from the network."""
+    if device.type != "cuda":
+        return 0
+    # Unlike os.cpu_count, this knows a container's quota and a cluster job's share of its host.
+    return min(int(loky.cpu_count()) // ranks.count_on_host(), _MOST_WORKERS)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -21,6 +21,11 @@ def count() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
+def count_on_host() -> int:
+    """How many ranks share this machine's cores."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
 def rank() -> int:
     """This process's place among the ranks, from 0."""
     return dist.get_rank() if dist.is_initialized() else 0
