@@ -35,6 +35,7 @@ class Mark:
     origin: Origin | None = None
     segment: tuple[str, int] | None = None  # the SEG instance and segment that it is, or refers to
     tracking_uid: str | None = None  # of the finding, in an SR or a SEG
+    tracking_id: str | None = None  # likewise, in words
     label_value: int | None = None  # in a label map
     fault: str | None = None  # why it can give no lesion
     doubt: str | None = None  # why its file says that it is no lesion; picking it overrules this

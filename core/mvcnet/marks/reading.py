@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -75,13 +76,33 @@ def join_segments(marks: Sequence[Mark]) -> dict[Mark, Mark]:
     """
     segments = {mark.segment: mark for mark in marks if mark.segment and not mark.lacks_its_segment}
     measured = {mark.segment for mark in marks if mark.lacks_its_segment}
+    tracked = _tracked_segments(marks, [segments[key] for key in segments if key not in measured])
+    measured |= {segment.segment for segment in tracked.values()}
     joined = {}
     for mark in marks:
-        if mark.lacks_its_segment and mark.segment in segments:
+        if mark in tracked:  # it does not refer to the SEG, so it is still known by its own file
+            joined[mark] = replace(_measured(tracked[mark], mark), segment=None)
+        elif mark.lacks_its_segment and mark.segment in segments:
             joined[mark] = _measured(segments[mark.segment], mark)
         elif mark.lacks_its_segment or mark.segment not in measured:
             joined[mark] = mark
     return joined
+
+
+def _tracked_segments(marks: Sequence[Mark], segments: Sequence[Mark]) -> dict[Mark, Mark]:
+    """Pair each mark that is drawn in a report with a segment of its finding (PS3.3, C.8.20.4.1)."""
+    unpaired = defaultdict(list)
+    for segment in segments:
+        if segment.tracking_uid and segment.voxels:
+            unpaired[_finding(segment)].append(segment)
+    drawn = (mark for mark in marks if mark.shapes)
+    return {mark: unpaired[_finding(mark)].pop(0) for mark in drawn if unpaired[_finding(mark)]}
+
+
+def _finding(mark: Mark) -> Hashable:
+    """The UID alone is not enough: a finding's parts share it, and so does a later scan's mark."""
+    series_uids = mark.origin.series_uids if isinstance(mark.origin, DicomOrigin) else None
+    return mark.tracking_uid, mark.tracking_id, series_uids
 
 
 def _measured(segment: Mark, measurement: Mark) -> Mark:

@@ -47,6 +47,7 @@ def segment_marks(seg: Dataset, name: str, limits: Limits) -> Iterator[Mark]:
             origin=origin,
             segment=(str(seg.SOPInstanceUID), number),
             tracking_uid=valid_uid(segment.get("TrackingUID")),
+            tracking_id=str(segment.get("TrackingID") or ""),
             fault=fault,
             doubt=doubt_by_category(category, [label, *terms]),
         )

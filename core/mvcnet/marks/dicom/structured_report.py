@@ -91,8 +91,8 @@ class _Group:
 
     def __init__(self, group: Dataset) -> None:
         self._items = list(_descendants(group))
-        self._tracking_id = self._text(_TRACKING_ID)
-        match = _CORNERSTONE_TOOL.match(self._tracking_id)
+        self.tracking_id = self._text(_TRACKING_ID)
+        match = _CORNERSTONE_TOOL.match(self.tracking_id)
         self.tool = match[1] if match else ""
 
     def named(self, *concepts: str) -> list[Dataset]:
@@ -107,7 +107,7 @@ class _Group:
     def name(self) -> str:
         """The user's label, which older versions of OHIF save as a code's meaning."""
         if not self.tool:
-            return self._tracking_id
+            return self.tracking_id
         codes = [terms_of(item.get("ConceptCodeSequence")) for item in self.of_type("CODE")]
         free_texts = (code[1] for code in codes if code[:1] == [_FREE_TEXT])
         return self._text(_COMMENT) or next(free_texts, "") or self.tool
@@ -153,6 +153,7 @@ def _mark(group: _Group, series_of: Mapping[str, str]) -> Mark:
         read_one(partial(_placed, group), name),
         terms=terms,
         tracking_uid=next(tracking_uids, None),
+        tracking_id=group.tracking_id,
         origin=DicomOrigin(frozenset(series or series_of.values()), frame_uid),
         doubt=doubt_by_category(group.terms(_FINDING_CATEGORY), [name, *terms]),
     )
