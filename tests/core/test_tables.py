@@ -14,6 +14,10 @@ from tests.support.checks import refused
 CLEAN = "lesion_id,scan,x_mm,y_mm,z_mm,diameter_mm\nné,a b,-1.5,20.125,3,12.5\n"
 
 
+def as_written(row):
+    return {header: row.cells.get(name, "") for name, header in row.headers.items()}
+
+
 def lesions_in(tmp_path, text, encoding="utf-8"):
     (path := tmp_path / "lesions.csv").write_bytes(text.encode(encoding))
     return [lesion_of(row) for row in read_lesion_table(path)]
@@ -102,7 +106,7 @@ def test_utf16_with_its_byte_order_mark(tmp_path, encoding):
 )
 def test_a_text_column_neither_decides_the_decimal_mark_nor_is_rewritten(tmp_path, text):
     (row,) = rows_in(tmp_path, text)
-    assert (row.number("x_lps_mm"), row.original["Readers"]) == (20.125, "1,2")
+    assert (row.number("x_lps_mm"), as_written(row)["Readers"]) == (20.125, "1,2")
 
 
 def test_a_text_column_does_not_make_a_thousand_a_decimal(tmp_path):
@@ -113,8 +117,8 @@ def test_a_text_column_does_not_make_a_thousand_a_decimal(tmp_path):
 def test_a_row_keeps_the_users_headers_and_text(tmp_path):
     (row,) = rows_in(tmp_path, "Image,CoordX,CoordY,CoordZ,Größe (cm),#,Note\na,1,2,3,-1.50,007,\n")
     expected = {"Image": "a", "CoordX": "1", "CoordY": "2", "CoordZ": "3"}
-    assert row.original == expected | {"Größe (cm)": "-1.50", "#": "007", "Note": ""}
-    write_table(tmp_path / "out.csv", [row.original])
+    assert as_written(row) == expected | {"Größe (cm)": "-1.50", "#": "007", "Note": ""}
+    write_table(tmp_path / "out.csv", [as_written(row)])
     assert (tmp_path / "out.csv").read_text("utf-8") == (tmp_path / "lesions.csv").read_text(
         "utf-8"
     )
@@ -141,7 +145,7 @@ def test_a_workbook_with_notes_a_title_dates_and_numbers_typed_as_text(tmp_path)
     ]
     rows = read_lesion_table(workbook(tmp_path / "t.xlsx", Notes=[["x"]], Lesions=lines))
     assert [lesion_of(row) for row in rows] == [CLEAN_LESION] * 2
-    assert (rows[0].text("patient_id"), rows[0].original["Date"]) == ("17", "2020-01-02")
+    assert (rows[0].text("patient_id"), as_written(rows[0])["Date"]) == ("17", "2020-01-02")
     assert rows[1].place == "t.xlsx, row 6"
 
 
@@ -172,7 +176,7 @@ def test_parquet_and_a_table_in_memory(tmp_path):
         assert [lesion_of(row).diameter_mm for row in rows] == [12.3, None]
         assert lesion_of(rows[0]).center_lps_mm == CLEAN_LESION.center_lps_mm
     rows = read_lesion_table(tmp_path / "t.parquet")
-    assert [row.original["fold"] for row in rows] == ["1", ""]
+    assert [as_written(row)["fold"] for row in rows] == ["1", ""]
 
 
 @pytest.mark.parametrize(
@@ -231,4 +235,4 @@ def test_a_time_in_nanoseconds_does_not_stop_a_parquet_file(tmp_path):
 def test_own_columns_that_differ_only_in_their_sign_are_both_kept(tmp_path):
     (tmp_path / "a.csv").write_text("scan,x_mm,y_mm,z_mm,ER+,ER-\na.mha,1,2,3,yes,no\n")
     (row,) = read_lesion_table(tmp_path / "a.csv")
-    assert (row.original["ER+"], row.original["ER-"]) == ("yes", "no")
+    assert (as_written(row)["ER+"], as_written(row)["ER-"]) == ("yes", "no")

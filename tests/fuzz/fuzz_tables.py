@@ -51,7 +51,7 @@ def target(data):
     place_marks("a.csv", data)
     with suppress(MvcnetError):
         for row in parse_lesion_table(data, "a.csv"):
-            assert len(row.original) == len(row.headers)
+            assert len(set(row.headers.values())) == len(row.headers)
             with suppress(MvcnetError):
                 lesion_of(row)
             with suppress(MvcnetError):

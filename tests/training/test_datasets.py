@@ -120,7 +120,8 @@ def test_a_users_table_with_a_mask_keeps_its_own_columns_as_written(cli, tmp_pat
     cli("dataset", "table", tmp_path / "t.csv", "-o", tmp_path / "out")
     (row,) = read_lesion_table(tmp_path / "out/lesions.csv")
     assert lesion_of(row).center_lps_mm == pytest.approx(CENTER)
-    assert (row.original["Readers"], row.original["Shift (HU)"]) == ("1,2", "-3.50")
+    cells = {row.header_of(name): cell for name, cell in row.cells.items()}
+    assert (cells["Readers"], cells["Shift (HU)"]) == ("1,2", "-3.50")
     assert (tmp_path / "out" / row.text("mask")).samefile(tmp_path / "mask.nrrd")
 
 

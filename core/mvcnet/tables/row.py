@@ -30,11 +30,6 @@ class Row:
     # The filled cells that have no header, such as pandas' index, by their column's number.
     unnamed: Mapping[int, str] = field(default_factory=dict)
 
-    @property
-    def original(self) -> dict[str, str]:
-        """Every cell's text under the user's own header, with "" for an empty one."""
-        return {header: str(self.cells.get(name, "")) for name, header in self.headers.items()}
-
     def header_of(self, column: str) -> str:
         """Name a column as the user did, for an error."""
         return self.headers.get(column, column)
