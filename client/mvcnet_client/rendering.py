@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mvcnet.geometry import format_point
 from mvcnet.model.wording import shown_probabilities, shown_volume
-from mvcnet.printing import aligned
+from mvcnet.printing import aligned, counted
 from mvcnet.schema import Diagnosis, LesionResult
 
 
@@ -38,7 +38,8 @@ def _lesion_text(lesion: LesionResult) -> str:
             ["Rating", lesion.suspicion] if lesion.suspicion else ["Label", lesion.label or ""]
         )
         rows.append(["Probabilities", shown_probabilities(lesion.probabilities or {})])
-    rows.append(["Embeddings", f"{len(lesion.views)} views x {len(lesion.views[0].embedding)}"])
+    views = lesion.views
+    rows.append(["Embeddings", f"{counted(len(views), 'view')} x {len(views[0].embedding)}"])
     similar = []
     for other in lesion.similar:
         size, rating = f"{other.diameter_mm:.1f} mm", f"{other.rating:.1f}" if other.rating else "-"

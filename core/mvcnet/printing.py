@@ -1,4 +1,4 @@
-"""Text for a terminal."""
+"""Text for a terminal or a message."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -14,3 +14,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, whose plural ends in s: "1 lesion", "2 lesions"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -55,7 +55,7 @@ def test_it_resumes_after_a_kill_and_says_how_many_rows_it_reused(chest, tmp_pat
     with journal.open("a") as file:
         file.write('\n["cut sho')
     assert main(command) == 0
-    assert f"{done} of 40 rows were reused" in capsys.readouterr().err
+    assert f"Reused {done} of 40 rows" in capsys.readouterr().err
     assert [float(row["diameter_mm"]) for row in rows_of(output)] == diameters
     assert not journal.exists()
 
@@ -94,7 +94,7 @@ def test_a_row_is_reused_only_for_the_same_row_scan_and_model(
         os.environ["MVCNET_MODEL_REPOSITORY"] = str(stored)
     assert main(["batch", str(folder / "t.csv"), "-o", str(output)]) == 0
     reused = {"nothing": "2 of 2 rows", "folder": "", "model": ""}.get(change, "1 of 2 rows")
-    assert capsys.readouterr().err.partition(".parquet.")[2].partition("were")[0].strip() == reused
+    assert capsys.readouterr().err.partition("Reused")[2].partition("from")[0].strip() == reused
 
 
 def test_an_imported_row_is_not_its_own_neighbour(cli, chest_volume, tmp_path):

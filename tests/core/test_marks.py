@@ -330,7 +330,7 @@ def test_older_ohif_saves_the_label_as_a_code_and_no_label_leaves_the_tools_name
         (by_tool("PlanarFreehandROI", in_space("POLYLINE", *CORONAL_BOX[:3])), "open curve"),
         (report(on_image("POINT", 9, 9, image=series(depths=[0])[0])), "another scan"),
         (markups("LPS", "Angle", CORONAL_BOX[:3]), "'Angle'"),
-        (markups("LPS", "Line", [(0, 0, 0)]), "1 points"),
+        (markups("LPS", "Line", [(0, 0, 0)]), "1 point,"),
     ],
 )
 def test_one_mark_does_not_sink_the_rest(other, words):

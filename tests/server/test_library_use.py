@@ -281,7 +281,7 @@ def test_an_export_replaces_only_its_own_files(site, library, tmp_path):
     (out / "notes.txt").write_text("mine")
     library("export", out)
     site.erase_lesion(site.list_lesions()[0].id)
-    assert "1 lesions" in library("export", out)
+    assert "Wrote 1 lesion to" in library("export", out)
     assert [path.stem for path in (out / "cubes").iterdir()] == [site.list_lesions()[0].id]
     (out / "lesions.csv").write_text("edited")
     assert "--overwrite" in library("export", out, status=1)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mvcnet.cli import Commands, add_command, add_overwrite_argument, command_group
 from mvcnet.errors import Code, refusal
-from mvcnet.printing import printable
+from mvcnet.printing import counted, printable
 from mvcnet.saving import Output
 from mvcnet_client.commands.arguments import (
     SCAN_HELP,
@@ -157,8 +157,8 @@ def _batch(args: Namespace) -> int:
         )
     notes = [f"Wrote {printable(str(args.output))}."]
     if tally.reused:
-        notes.append(f"{tally.reused} of {tally.rows} rows were reused from an interrupted run.")
+        notes.append(f"Reused {tally.reused} of {counted(tally.rows, 'row')} from an earlier run.")
     if tally.failed:
-        notes.append(f"{tally.failed} rows failed; see the error column.")
+        notes.append(f"{counted(tally.failed, 'row')} failed; see the error column.")
     print(*notes, file=sys.stderr)
     return 1 if tally.failed else 0

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mvcnet.cli import Commands, add_overwrite_argument, command_group
 from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.printing import counted
 from mvcnet_client.commands.arguments import (
     SCAN_HELP,
     add_lesion_arguments,
@@ -118,4 +119,4 @@ def _export(args: Namespace) -> None:
 
     with connect(args) as client:
         count = export_table(client, args.folder, args.overwrite)
-    print(f"Wrote {count} lesions to {args.folder}.")
+    print(f"Wrote {counted(count, 'lesion')} to {args.folder}.")

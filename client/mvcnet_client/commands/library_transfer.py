@@ -13,7 +13,7 @@ from tqdm import tqdm
 from mvcnet.errors import Code, LimitError, MvcnetError, RequestError, refusal
 from mvcnet.geometry import Region
 from mvcnet.pipeline import cut_rows
-from mvcnet.printing import printable
+from mvcnet.printing import counted, printable
 from mvcnet.saving import Output
 from mvcnet.schema import Labelling, StoredLesion
 from mvcnet.schema.library import Import, ImportedLesion
@@ -166,12 +166,13 @@ class TableImport:
     def _tally(self) -> str:
         counts = Counter(self._outcomes.values())
         parts = [f"{counts[name]} {words}" for name, words in _TALLY_WORDS.items() if counts[name]]
-        lines = [f"Read {len(self._rows)} lesions: {', '.join(parts) or 'none added'}."]
+        read = counted(len(self._rows), "lesion")
+        lines = [f"Read {read}: {', '.join(parts) or 'none added'}."]
         abstained = sum(lesion.status == "abstained" for lesion, _ in self._marked.values())
         if abstained:
-            lines.append(f"The model abstains on {abstained}, which are kept but not searched.")
+            lines.append(f"The model abstains on {abstained}, kept but not searched.")
         if counts["failed"]:
-            lines.append(f"{counts['failed']} rows failed.")
+            lines.append(f"{counted(counts['failed'], 'row')} failed.")
         return "\n".join(lines)
 
 

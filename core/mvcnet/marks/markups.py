@@ -15,6 +15,7 @@ from mvcnet.marks.mark import EMPTY, Mark, read_one
 from mvcnet.marks.origin import stem
 from mvcnet.marks.shapes.drawn import Shape
 from mvcnet.marks.shapes.parts import unusable
+from mvcnet.printing import counted
 from mvcnet.scan.base import RAS_TO_LPS
 from mvcnet.tables import Row
 from mvcnet.tables.columns import Columns
@@ -87,8 +88,8 @@ def _figure(name: str, markup: dict[str, Any], placed: list[Any], signs: Array) 
     if (kind == "Line" and len(points) == 2) or (kind == "ClosedCurve" and len(points) > 2):
         return Mark(name, [Shape("line" if kind == "Line" else "curve", points * signs)])
     raise unusable(
-        f"It is of the type {kind[:20]!r} with {len(points)} points, which marks no lesion. "
-        "Use a point list, a line, a closed curve or an ROI."
+        f"It is of the type {kind[:20]!r} with {counted(len(points), 'point')}, which marks no "
+        "lesion. Use a point list, a line, a closed curve or an ROI."
     )
 
 
