@@ -175,6 +175,9 @@ class Client(LibraryCalls):
         working directory. A row that fails has an `error`, and the others go on. `workers`
         processes share the scans. A bar shows the `progress` in a terminal or a notebook.
 
+        Ctrl-C ends the call early: it returns the finished rows, and the others have the
+        `error_code` "interrupted".
+
         >>> rows = [{"scan": "ct.zip", "x_mm": -78, "y_mm": 18, "z_mm": 22, "age": 61}]
         >>> table = client.diagnose_table(rows, similar=3)
         >>> table.select(["age", "probability_malignant", "volume_mm3", "similar_labels"])

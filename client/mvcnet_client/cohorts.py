@@ -9,12 +9,23 @@ from numbers import Integral
 
 from tqdm import tqdm
 
-from mvcnet.batch import Cohort, Job, Record, Results, each_record, record_columns, record_of
+from mvcnet.batch import (
+    Cohort,
+    Job,
+    Record,
+    Results,
+    blank_record,
+    each_record,
+    record_columns,
+    record_of,
+)
 from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.printing import counted
 from mvcnet_client.gateway import Gateway, examiner_of
 from mvcnet_client.notebook import is_notebook
 
 _LOG = logging.getLogger("mvcnet")
+_INTERRUPTED = {"error_code": "interrupted", "error": "The call was interrupted before this row."}
 
 
 def diagnose_cohort(
@@ -47,19 +58,26 @@ def diagnose_cohort(
 def diagnose_without_loss(
     gateway: Gateway, cohort: Cohort, job: Job, workers: int, progress: bool | None
 ) -> Results:
-    """Diagnose a table that has no journal. If the gateway fails midway, the rest get its error."""
+    """Diagnose a table that has no journal, and return its finished rows even if it stops midway.
+
+    The other rows then have the gateway's error or, after Ctrl-C, the code `interrupted`.
+    """
     records: dict[int, Record] = {}
     try:
         return diagnose_cohort(gateway, cohort, job, workers, progress, {}, records.__setitem__)
-    except MvcnetError as error:
+    except (MvcnetError, KeyboardInterrupt) as error:
         if all(record["error_code"] for record in records.values()):
             raise
-        failed = record_of(error, job.manifest, job.with_vectors)
+        if isinstance(error, MvcnetError):
+            failed = record_of(error, job.manifest, job.with_vectors)
+        else:
+            failed = blank_record(job.manifest, job.with_vectors) | _INTERRUPTED
     rows = len(cohort.rows)
     _LOG.warning(
-        "Only %d of %d rows were done. The others have this error: %s",
+        "Stopped after %d of %s. The others have the error_code %r: %s",
         len(records),
-        rows,
+        counted(rows, "row"),
+        failed["error_code"],
         failed["error"],
     )
     in_order = [records.get(index, failed) for index in range(rows)]

@@ -4,6 +4,7 @@ import csv
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -39,7 +40,8 @@ def passes(monkeypatch):
     return made
 
 
-def test_it_resumes_after_a_kill_and_says_how_many_rows_it_reused(chest, tmp_path, capsys):
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_it_resumes_and_says_how_many_rows_it_reused(chest, tmp_path, capsys, stop):
     diameters = [20 + number / 100 for number in range(40)]
     for number in range(40):
         (tmp_path / f"{number}.zip").symlink_to(chest)
@@ -47,11 +49,17 @@ def test_it_resumes_after_a_kill_and_says_how_many_rows_it_reused(chest, tmp_pat
     (tmp_path / "lesions.csv").write_text(HEADER + rows)
     output, journal = tmp_path / "out.csv", tmp_path / "out.csv.journal"
     command = ["batch", str(tmp_path / "lesions.csv"), "-o", str(output)]
-    with subprocess.Popen([sys.executable, "-m", "mvcnet", *command]) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "mvcnet", *command], stderr=subprocess.PIPE
+    ) as process:
         wait_until(lambda: journal.exists() and journal.read_text().count("\n") > 2)
-        process.kill()
+        process.send_signal(stop)
+        said = process.stderr.read().decode()
     assert not output.exists()
     done = journal.read_text().count("}]")
+    if stop == signal.SIGINT:
+        assert process.returncode == 130
+        assert f"results for {done} of 40 rows. Run the same command again" in said
     with journal.open("a") as file:
         file.write('\n["cut sho')
     assert main(command) == 0
@@ -78,6 +86,7 @@ def test_a_row_is_reused_only_for_the_same_row_scan_and_model(
     with monkeypatch.context() as patch:
         patch.setattr(batch, "_write", interrupt)
         assert main(["batch", str(folder / "t.csv"), "-o", str(output)]) == 130
+    capsys.readouterr()
     if change == "row":
         (folder / "t.csv").write_text(rows.replace("a.mhd,11", "a.mhd,12"))
     elif change == "data file":  # of the same size and date, as `cp -p` can leave it

@@ -2,7 +2,9 @@
 
 import csv
 import datetime
+import itertools
 import pickle
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ import pytest
 from mvcnet.tables import lesion_of, read_lesion_table
 from mvcnet_client import Client
 from tests.support.checks import refused
+from tests.support.manual import code_blocks
 from tests.support.proxy import running_proxy
 
 PLACE = ["image", "x_mm", "y_mm", "z_mm"]
@@ -213,10 +216,42 @@ def test_a_gateway_that_stops_midway_costs_only_the_rows_that_are_left(
         results = client.diagnose_table(cubes)
         assert results[:1] == local.diagnose_table(cubes)[:1]
         assert results["error_code"].to_pylist() == [None, *["gateway_unreachable"] * 2]
-        assert "Only 1 of 3 rows were done" in caplog.text
+        assert "Stopped after 1 of 3 rows" in caplog.text
         proxy.fail("POST")
         with refused("gateway_unreachable"):
             client.diagnose_table(cubes)
+
+
+def interrupt_after(client, monkeypatch, requests):
+    examine, made = client.examiner.examine, itertools.count()
+
+    def interrupted(*arguments):
+        if next(made) == requests:
+            signal.raise_signal(signal.SIGINT)
+        return examine(*arguments)
+
+    monkeypatch.setattr(client.examiner, "examine", interrupted)
+
+
+def test_ctrl_c_keeps_the_finished_rows_and_the_manual_finishes_the_rest(
+    local, cubes, monkeypatch, caplog
+):
+    expected = local.diagnose_table(cubes)
+    interrupt_after(local, monkeypatch, requests=2)
+    results = local.diagnose_table(cubes)
+    assert results[:2] == expected[:2]
+    assert results["error_code"].to_pylist() == [None, None, "interrupted"]
+    assert "Stopped after 2 of 3 rows" in caplog.text
+    (code,) = [block for _, block in code_blocks("notebook.md") if "left =" in block]
+    names = {"pd": pd, "client": local, "lesions": cubes, "results": results.to_pandas()}
+    exec(code, names)
+    pd.testing.assert_frame_equal(names["results"], expected.to_pandas())
+
+
+def test_ctrl_c_before_any_result_is_raised(local, cubes, monkeypatch):
+    interrupt_after(local, monkeypatch, requests=0)
+    with pytest.raises(KeyboardInterrupt):
+        local.diagnose_table(cubes)
 
 
 def test_a_client_says_why_it_cannot_go_to_another_process(local):

@@ -130,6 +130,19 @@ def test_ctrl_c_is_not_for_a_worker_even_as_it_starts(
     assert not caplog.text and not capfd.readouterr().err
 
 
+def test_ctrl_c_keeps_what_a_worker_has_finished(local, cohort, expected, monkeypatch, tasks):
+    def interrupt(*_):
+        wait_until(lambda: len(tasks) > 8)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(local.examiner, "examine", interrupt)
+    rows = local.diagnose_table(cohort, workers=2).to_pylist()
+    done = [index for index, row in enumerate(rows) if row["error_code"] != "interrupted"]
+    assert len(done) >= 6 and 0 not in done
+    assert [rows[index] for index in done] == expected.take(done).to_pylist()
+    assert not workers_of(psutil.Process())
+
+
 def test_a_killed_batch_leaves_no_worker(real_data, tmp_path):
     table, output = real_data / "lidc-cubes/nodules.csv", tmp_path / "o.csv"
     with psutil.Popen(

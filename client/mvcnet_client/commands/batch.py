@@ -1,11 +1,15 @@
 """Diagnoses a table of lesions. Results go to a journal first, so that a killed run resumes."""
 
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from mvcnet import __version__
 from mvcnet.batch import Job, Results, read_cohort
-from mvcnet.errors import Code, refusal
+from mvcnet.errors import Code, MvcnetError, refusal
+from mvcnet.printing import counted, printable
 from mvcnet.saving import Output, claiming
 from mvcnet.schema import Options
 from mvcnet_client.cohorts import diagnose_cohort
@@ -46,13 +50,33 @@ def run_batch(
     with claiming(journal.path):
         journalled = journal.read()
         done = {index: journalled[key] for index, key in enumerate(keys) if key in journalled}
-        with journal.appending(keys) as append:
-            results = diagnose_cohort(gateway, cohort, job, workers, done=done, on_record=append)
-        with output.file() as partial:
-            _write(results, partial)
+        with _saying_what_is_kept(journal, keys):
+            with journal.appending(keys) as append:
+                results = diagnose_cohort(
+                    gateway, cohort, job, workers, done=done, on_record=append
+                )
+            with output.file() as partial:
+                _write(results, partial)
         journal.path.unlink()
     failed = sum(record["error_code"] is not None for record in results.records)
     return Tally(len(cohort.rows), len(done), failed)
+
+
+@contextmanager
+def _saying_what_is_kept(journal: Journal, keys: Sequence[str]) -> Iterator[None]:
+    """A run that stops leaves no output, so its user would take the finished rows for lost."""
+    try:
+        yield
+    except (KeyboardInterrupt, MvcnetError):
+        journalled = journal.read()
+        kept = sum(key in journalled for key in keys)
+        if kept:
+            print(
+                f"{printable(str(journal.path))} holds the results for {kept} of "
+                f"{counted(len(keys), 'row')}. Run the same command again to go on.",
+                file=sys.stderr,
+            )
+        raise
 
 
 def _write(results: Results, path: Path) -> None:

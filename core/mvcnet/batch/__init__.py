@@ -2,7 +2,7 @@
 
 from mvcnet.batch.cohort import Cohort, read_cohort
 from mvcnet.batch.diagnosing import diagnose_rows
-from mvcnet.batch.records import VECTOR_STARTS, Record, record_columns, record_of
+from mvcnet.batch.records import VECTOR_STARTS, Record, blank_record, record_columns, record_of
 from mvcnet.batch.results import Results
 from mvcnet.batch.workers import Job, each_record
 
@@ -12,6 +12,7 @@ __all__ = [
     "Job",
     "Record",
     "Results",
+    "blank_record",
     "diagnose_rows",
     "each_record",
     "read_cohort",

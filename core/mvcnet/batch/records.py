@@ -40,10 +40,15 @@ def record_columns(manifest: Manifest, with_vectors: bool) -> list[str]:
     ]
 
 
+def blank_record(manifest: Manifest, with_vectors: bool) -> Record:
+    """Make the record of a row that this model has not answered."""
+    record: Record = dict.fromkeys(record_columns(manifest, with_vectors))
+    return record | {"model_fingerprint": manifest.fingerprint}
+
+
 def record_of(result: LesionResult | MvcnetError, manifest: Manifest, with_vectors: bool) -> Record:
     """Lay out a result, or a refusal, under the columns that this model gives."""
-    record: Record = dict.fromkeys(record_columns(manifest, with_vectors))
-    record["model_fingerprint"] = manifest.fingerprint
+    record = blank_record(manifest, with_vectors)
     if isinstance(result, MvcnetError):
         # A file's name may hold bytes that are no text, which neither Arrow nor UTF-8 takes.
         detail = result.detail.encode(errors="backslashreplace").decode()

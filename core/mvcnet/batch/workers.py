@@ -97,12 +97,25 @@ def _shared(
                     target=worker.take_from, args=(waiting, spared, ended), daemon=True
                 ).start()
         cleanup.callback(waiting.clear)
-        for _ in scans:
-            own = _next_of(waiting) if ended.empty() else None
-            scan, outcome = (own, None) if own else ended.get()
-            if isinstance(outcome, Exception):
-                raise outcome
-            yield from job.records(examiner, scan) if outcome is None else outcome
+        try:
+            for _ in scans:
+                own = _next_of(waiting) if ended.empty() else None
+                scan, outcome = (own, None) if own else ended.get()
+                if isinstance(outcome, Exception):
+                    raise outcome
+                yield from job.records(examiner, scan) if outcome is None else outcome
+        except (KeyboardInterrupt, SystemExit, MvcnetError):
+            waiting.clear()
+            yield from _finished(ended)
+            raise
+
+
+def _finished(ended: SimpleQueue[tuple[_RowsByIndex, _Outcome]]) -> Iterator[tuple[int, Record]]:
+    """What the workers have done while this process was busy with a scan of its own."""
+    while not ended.empty():
+        _, outcome = ended.get()
+        if isinstance(outcome, list):
+            yield from outcome
 
 
 def _next_of(waiting: deque[_RowsByIndex]) -> _RowsByIndex | None:

@@ -90,7 +90,7 @@ def join_segments(marks: Sequence[Mark]) -> dict[Mark, Mark]:
 
 
 def _tracked_segments(marks: Sequence[Mark], segments: Sequence[Mark]) -> dict[Mark, Mark]:
-    """Pair each mark that is drawn in a report with a segment of its finding (PS3.3, C.8.20.4.1)."""
+    """Pair each of a report's drawn marks with a segment of its finding (PS3.3, C.8.20.4.1)."""
     unpaired = defaultdict(list)
     for segment in segments:
         if segment.tracking_uid and segment.voxels:
