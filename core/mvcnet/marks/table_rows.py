@@ -118,7 +118,9 @@ def _lesions_in(volume: Volume, row: Row, folder: Path) -> list[_InMask]:
     """The lesions of a row's mask, or those that its `mask_label` picks by name or by id."""
     selections = mask_marks(volume, PatchCutter())
     origin = next(iter(selections)).origin
-    if origin and scan_of(row, folder)[0].exists():  # if it does not, its own reader says so
+    names_scan = "scan" in row.cells or "series_uid" in row.cells  # a reader's outline has none
+    # If the scan does not exist, its own reader says so.
+    if origin and names_scan and scan_of(row, folder)[0].exists():
         with open_scan(*scan_of(row, folder)) as scan:
             mismatch = origin.mismatch(scan)
         if mismatch:

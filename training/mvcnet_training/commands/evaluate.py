@@ -11,6 +11,7 @@ from mvcnet.tables import write_table
 from mvcnet_training.commands.inputs import checked_output, load_inputs, load_tables
 from mvcnet_training.data.examples import Example, classes_of, room_for
 from mvcnet_training.data.labels import with_positive_last
+from mvcnet_training.evaluation.agreement import read_diagnoses, read_readings
 from mvcnet_training.evaluation.cohort import Cohort
 from mvcnet_training.evaluation.outputs import report
 from mvcnet_training.evaluation.outputs.predictions import prediction_rows
@@ -31,13 +32,15 @@ _FILES = "evaluation.json", "predictions.csv", "report.html"
 def run(args: Namespace) -> None:
     """Score a recipe or a model, and write the figures, the predictions and the report."""
     figures, predictions, page = (checked_output(args, "evaluate", name) for name in _FILES)
+    readers = args.readers or _if_there(args.table.with_name("readers.csv"))
+    diagnoses = args.diagnoses or _if_there(args.table.with_name("diagnoses.csv"))
     plan = Plan(
         args.seeds,
         not args.no_network_baselines,
         args.label_fractions,
         args.view_counts,
-        args.readers or _if_there(args.table.with_name("readers.csv")),
-        args.diagnoses or _if_there(args.table.with_name("diagnoses.csv")),
+        read_readings(readers) if readers else None,  # now, and not after hours of training
+        read_diagnoses(diagnoses) if diagnoses else None,
     )
     evaluation = (_of_export if args.model else _of_recipe)(args, plan)
     figures.write_bytes(json.dumps(evaluation.figures, indent=1).encode())

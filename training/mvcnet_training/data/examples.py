@@ -23,6 +23,7 @@ MOST_INSPECTED = 500  # of the lesions, before training
 _TURNED = 2**0.5
 _SHIFT_ROOM_MM = 6
 _FAILURES_LISTED = 10
+NO_VALUE_WORDS = ("na", "n/a", "#n/a", "nan", "null", "-", "?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +146,7 @@ def _check_spelling(rows: Sequence[Row]) -> None:
                 raise row.error(
                     f"{column} is {value!r} here and {first!r} above. Spell it one way."
                 )
-            if value.casefold() in ("na", "n/a", "#n/a", "nan", "null", "-", "?"):
+            if value.casefold() in NO_VALUE_WORDS:
                 raise row.error(f"{column} is {value!r}. Leave the cell empty if it is unknown.")
 
 

@@ -5,6 +5,7 @@ Each reader is left out in turn, and both that reader and the model are set agai
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from mvcnet.geometry import Array
 from mvcnet.model import Outline
 from mvcnet.model.outline import INSIDE
 from mvcnet.tables import Row, read_table
-from mvcnet_training.data.examples import Example, mask_of
+from mvcnet_training.data.examples import NO_VALUE_WORDS, Example, mask_of
 from mvcnet_training.evaluation.cohort import Cohort
 from mvcnet_training.evaluation.cross_validation import Run
 from mvcnet_training.evaluation.metrics import rounded
@@ -25,6 +26,30 @@ from mvcnet_training.recipes.recipe import Rating
 _CLEAR_OF_MIDPOINT = 0.5  # a mean rating nearer than this gives no label
 
 Figures = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Each reader's own outline and rating, as rows by the lesion's id."""
+
+    by_lesion: dict[str, list[Row]]
+    folder: Path  # from which the outlines' paths count
+
+
+def read_readings(table: Path) -> Readings:
+    """Read a table with a row for each reader's outline."""
+    by_lesion = defaultdict(list)
+    for line in read_table(table, ("lesion_id", "outline", "volume_mm3", "longest_mm")):
+        by_lesion[line.text("lesion_id")].append(line)
+    return Readings(by_lesion, table.parent)
+
+
+def read_diagnoses(table: Path) -> dict[str, str]:
+    """Read each patient's real diagnosis, by the patient's id. Unknown ones are left out."""
+    rows = read_table(table, ("patient_id", "diagnosis"))
+    given = {row.text("patient_id"): row.cells.get("diagnosis", "").casefold() for row in rows}
+    unknown = ("", "unknown", *NO_VALUE_WORDS)
+    return {patient: diagnosis for patient, diagnosis in given.items() if diagnosis not in unknown}
 
 
 def with_masks(cohort: Cohort, run: Run) -> Figures:
@@ -43,21 +68,18 @@ def with_masks(cohort: Cohort, run: Run) -> Figures:
 
 
 def with_readers(
-    cohort: Cohort, run: Run, table: Path, rating: tuple[str, Rating] | None
+    cohort: Cohort, run: Run, readings: Readings, rating: tuple[str, Rating] | None
 ) -> Figures:
-    """The outlines and the predicted rating, from a table with a row for each reader's outline."""
-    by_lesion = defaultdict(list)
-    for line in read_table(table, ("lesion_id", "outline", "volume_mm3", "longest_mm")):
-        by_lesion[line.text("lesion_id")].append(line)
+    """The outlines and the predicted rating, against each reader's own."""
     errors, ratings = defaultdict(list), []
     for row in np.flatnonzero(run.is_scored).tolist():
         example = cohort.examples[row]
-        lines = by_lesion[example.id]
+        lines = readings.by_lesion.get(example.id, [])
         if len(lines) < 2:
             continue
         if row in run.outlines:
             model = _of_model(example, run.outlines[row])
-            readers = [_of_reader(example, line, table.parent) for line in lines]
+            readers = [_of_reader(example, line, readings.folder) for line in lines]
             for reader, others in _left_out(readers):
                 masks, volumes, diameters = (
                     np.mean(part, axis=0) for part in zip(*others, strict=True)
@@ -144,11 +166,10 @@ def neighbour_gaps(cohort: Cohort, runs: dict[str, Run], columns: Sequence[str])
     }
 
 
-def with_diagnoses(cohort: Cohort, run: Run, table: Path, rating: Rating) -> Figures:
+def with_diagnoses(cohort: Cohort, run: Run, diagnoses: dict[str, str], rating: Rating) -> Figures:
     """The AUC of each patient's most suspicious lesion against a diagnosis of the patient."""
     benign, suspicious = rating.classes
-    rows = read_table(table, ("patient_id", "diagnosis"))
-    is_cancer = {row.text("patient_id"): row.text("diagnosis").casefold() != benign for row in rows}
+    is_cancer = {patient: found != benign.casefold() for patient, found in diagnoses.items()}
     patients = [p for p in np.unique(cohort.patients[run.is_scored]) if p in is_cancer]
     truth = np.array([is_cancer[patient] for patient in patients])
     if len(set(truth)) < 2:

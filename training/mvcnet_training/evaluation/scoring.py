@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,8 +44,8 @@ class Plan:
     network_baselines: bool = True
     label_fractions: Sequence[float] = ()
     view_counts: Sequence[int] = ()
-    readers: Path | None = None  # a table of each reader's own outline and rating
-    diagnoses: Path | None = None  # a table of the patients' real diagnoses
+    readers: agreement.Readings | None = None
+    diagnoses: dict[str, str] | None = None  # the real ones, by patient
 
 
 def evaluate_recipe(recipe: Recipe, cohort: Cohort, setup: Setup, plan: Plan) -> Evaluation:
