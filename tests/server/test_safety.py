@@ -1,6 +1,7 @@
 """The gateway under bad clients, limits, signals and strangers."""
 
 import asyncio
+import http.client
 import json
 import os
 import resource
@@ -145,6 +146,27 @@ def test_vanished_crawling_and_silent_clients_free_what_they_held(strict):
     assert post(strict.url, FIELDS, FILES).status_code == 200
     assert not list(strict.log.parent.glob("data/scratch/*/scans/*"))
     wait_until(lambda: len(open_paths(strict)) == 1)  # only the scratch folder's own lock
+
+
+def test_a_slow_but_steady_upload_outlasts_the_idle_timeout(strict):
+    with begin_upload(strict) as connection:
+        step = len(BODY) // 30
+        for start in range(1000, len(BODY), step):
+            connection.sendall(BODY[start : start + step])
+            time.sleep(0.1)
+        assert status_of(connection) == 200
+
+
+def test_a_fault_amid_a_body_is_answered_before_its_end_and_spares_the_connection(strict):
+    boundary = b"\r\n--" + REQUEST.headers["content-type"].partition("=")[2].encode()
+    with begin_upload(strict, length=1500) as connection:
+        time.sleep(0.2)  # so that the fault is not in the first chunk
+        connection.sendall((boundary + b"??").ljust(400))
+        reply = http.client.HTTPResponse(connection)
+        reply.begin()
+        assert json.load(reply)["code"] == "malformed_body"
+        connection.sendall(bytes(100) + b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert status_of(connection) == 200
 
 
 def test_memory_stays_bounded_for_a_large_upload_and_for_bombs(tmp_path):

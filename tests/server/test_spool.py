@@ -3,6 +3,7 @@ import tempfile
 from contextlib import ExitStack, closing
 
 import numpy as np
+import psutil
 
 from mvcnet_server.uploads.spool import Extent, Spool
 
@@ -35,3 +36,22 @@ def test_uploads_share_the_memory_and_give_it_back():
         return len(created)
 
     assert [files_needed(8), files_needed(5)] == [3, 0]
+
+
+def test_an_upload_cannot_read_what_an_earlier_one_left_in_memory():
+    with closing(Spool(io.BytesIO)) as earlier:
+        earlier.write(b"secret" * MIB)
+    with closing(Spool(io.BytesIO)) as spool:
+        spool.write(b"own")
+        assert Extent("a", 0, 6 * MIB).in_spool(spool).read() == b"own"
+        assert Extent("a", 6, MIB).in_spool(spool).read() == b""
+        assert Extent("a", 0, 3).in_spool(earlier).read() == b""
+
+
+def test_most_of_a_large_uploads_memory_returns_to_the_system():
+    process, data = psutil.Process(), b"a" * MIB
+    with closing(Spool(io.BytesIO)) as spool:
+        for _ in range(160):
+            spool.write(data)
+        full = process.memory_info().rss
+    assert full - process.memory_info().rss > 90 * MIB

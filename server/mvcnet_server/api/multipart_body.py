@@ -1,6 +1,6 @@
 """Receives a multipart body as it streams in, with its files in a spool."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import IO
 
@@ -11,6 +11,7 @@ from mvcnet.errors import Code, refusal
 from mvcnet.scan import Limits, ScanFile
 from mvcnet.scan.dicom.elements import Elements
 from mvcnet.scan.files import base_name
+from mvcnet_server.api.body import SCOPE_KEY, Body
 from mvcnet_server.telemetry import timed
 from mvcnet_server.uploads.sieve import HEAD_BYTES, Sieve, without_pixels
 from mvcnet_server.uploads.spool import Extent, Spool
@@ -46,11 +47,10 @@ async def receive(
             Code.UNSUPPORTED_MEDIA_TYPE, "Send the request as multipart/form-data (curl -F)."
         )
     receiver = _Receiver(spool, limits, sieve_for)
+    body: Body = request.scope[SCOPE_KEY]
     try:
         with timed("receive"), PushMultipartParser(options.get("boundary", "")) as parser:
-            async for chunk in request.stream():
-                for event in parser.parse(chunk) if chunk else ():
-                    receiver.take(event)
+            await body.pour(lambda chunk: receiver.take(parser.parse(chunk)))
     except MultipartError as error:
         raise refusal(Code.MALFORMED_BODY, f"The multipart body is broken: {error}.") from error
     spool.flush()
@@ -66,13 +66,14 @@ class _Receiver:
         self._sieve: Sieve | None = None
         self._spooled = self._text_bytes = self._text_fields = self._file_count = 0
 
-    def take(self, event: MultipartSegment | bytes | bytearray | None) -> None:
-        if isinstance(event, MultipartSegment):
-            self._begin(event)
-        elif event is None:
-            self._end()
-        else:
-            self._add(event)
+    def take(self, events: Iterable[MultipartSegment | bytes | bytearray | None]) -> None:
+        for event in events:
+            if isinstance(event, MultipartSegment):
+                self._begin(event)
+            elif event is None:
+                self._end()
+            else:
+                self._add(event)
 
     def _begin(self, part: MultipartSegment) -> None:
         self._field = part.name or ""

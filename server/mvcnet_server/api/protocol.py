@@ -1,13 +1,15 @@
-"""Closes connections that never finish their headers, for which uvicorn has no time-out."""
+"""What the gateway adds to uvicorn's HTTP: a time-out for headers, and a short way for bodies."""
 
 import asyncio
+from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from mvcnet_server.api.body import SCOPE_KEY, Body
 from mvcnet_server.settings import load_settings
 
 
-class ImpatientProtocol(HttpToolsProtocol):
+class GatewayProtocol(HttpToolsProtocol):
     """uvicorn's HTTP, with a timer that runs while headers are awaited."""
 
     _seconds = 0.0
@@ -16,13 +18,19 @@ class ImpatientProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         """Start the timer for the first request."""
         super().connection_made(transport)
-        ImpatientProtocol._seconds = self._seconds or load_settings().idle_timeout_seconds
+        GatewayProtocol._seconds = self._seconds or load_settings().idle_timeout_seconds
         self._wait_for_headers()
 
     def on_headers_complete(self) -> None:
         """Stop the timer; the body has its own."""
         self._stop_waiting()
         super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        """Offer a chunk to the request's `Body`, before uvicorn would buffer it."""
+        taker = cast("Body | None", self.scope.get(SCOPE_KEY))
+        if not (taker and taker.offer(body)):
+            super().on_body(body)
 
     def on_response_complete(self) -> None:
         """Start the timer for the next request."""

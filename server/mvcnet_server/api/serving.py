@@ -38,7 +38,7 @@ def serve() -> None:
         os.environ[_SCRATCH_VARIABLE] = str(scratch)
         if settings.workers > 1:  # read when prometheus_client is imported
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(scratch)
-        from mvcnet_server.api.protocol import ImpatientProtocol
+        from mvcnet_server.api.protocol import GatewayProtocol
         from mvcnet_server.telemetry import LOG_CONFIG
 
         config = uvicorn.Config(
@@ -47,7 +47,7 @@ def serve() -> None:
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
-            http=ImpatientProtocol,
+            http=GatewayProtocol,
             ws="none",
             lifespan="on",
             log_config=LOG_CONFIG,

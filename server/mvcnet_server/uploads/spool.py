@@ -1,8 +1,10 @@
 """All the files of one upload, end to end: in memory while there is room, and then in one file."""
 
 import os
+import queue
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import IO
@@ -15,6 +17,9 @@ from mvcnet.scan.streams import window
 _BLOCK_BYTES = 32 << 20
 # What a worker's uploads may hold in memory together. It is filled five times as fast as a file.
 _free_blocks = threading.BoundedSemaphore(5)
+# Blocks are used again, since the system takes as long to clear new memory as a spool to fill it.
+# They keep their old bytes, and a spool reads only as far as it has written.
+_spare_blocks: queue.LifoQueue[memoryview] = queue.LifoQueue(2)
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,7 @@ class Spool:
         if self._file or not _free_blocks.acquire(blocking=False):
             return False
         try:
-            # NumPy asks for huge pages, without which the faults cost more than the copying.
-            self._blocks.append(np.empty(_BLOCK_BYTES, np.uint8).data)
+            self._blocks.append(_take_block())
         except MemoryError:
             _free_blocks.release()
             return False
@@ -81,11 +85,20 @@ class Spool:
 
     def close(self) -> None:
         """Give back its memory and its file."""
-        if self._blocks:
-            _free_blocks.release(len(self._blocks))
-        self._blocks = []
+        self._in_memory = 0
+        while self._blocks:
+            with suppress(queue.Full):
+                _spare_blocks.put_nowait(self._blocks.pop())
+            _free_blocks.release()
         if self._file:
             self._file.close()
+
+
+def _take_block() -> memoryview:
+    with suppress(queue.Empty):
+        return _spare_blocks.get_nowait()
+    # NumPy asks for huge pages, without which the faults cost more than the copying.
+    return np.empty(_BLOCK_BYTES, np.uint8).data
 
 
 def _read_file_at(file: IO[bytes], buffer: memoryview, at: int) -> int:
