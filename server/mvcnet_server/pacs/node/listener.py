@@ -99,10 +99,11 @@ class Listener:
             event.assoc.kill()
             return
         delivery = self._archive.delivery
-        connections.hurry(event.assoc, delivery is not None)
+        if delivery:
+            connections.hurry(event.assoc)
         for context in requestor.primitive.presentation_context_definition_list:
             if delivery:
-                delivery.note_syntaxes(context)
+                delivery.note_syntaxes(context.abstract_syntax, context.transfer_syntax)
             # pynetdicom accepts the first. Setting the list anew would check each UID again.
             first = delivery.syntax if delivery else None
             context.transfer_syntax[:] = syntaxes.by_preference(context.transfer_syntax, first)
@@ -115,8 +116,10 @@ class Listener:
         return False
 
     def _store(self, event: evt.Event) -> int:
-        data, request = connections.received_file(event), event.request
-        is_taken = self._archive.take(event, data)
+        request: Any = event.request
+        data_set = event.encoded_dataset(include_meta=False)
+        data = connections.as_file(event.context.transfer_syntax, data_set)
+        is_taken = self._archive.take(str(request.AffectedSOPInstanceUID), data)
         # A C-MOVE need not name its originator. What may be somebody's own sending is kept too.
         originator = getattr(request, "MoveOriginatorApplicationEntityTitle", None)
         if is_taken and originator == self._config.ae_title:

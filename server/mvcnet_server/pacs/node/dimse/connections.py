@@ -2,7 +2,6 @@
 
 import socket
 import ssl
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -20,21 +19,20 @@ from mvcnet_server.pacs.node.config import NodeConfig, Tls
 from mvcnet_server.telemetry import log
 
 MAX_PDU_BYTES = 1 << 20
-_CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10
 _MOST_ASSOCIATIONS = 50
 _READ_BYTES = 1 << 18
 _HURRIED_POLL_SECONDS = 5e-5
 
 
-def application_entity(config: NodeConfig, timeout_seconds: float | None = None) -> AE:
-    """Make an application entity with the node's title and timeouts."""
+def application_entity(config: NodeConfig) -> AE:
+    """Make the listener's application entity, with the node's title and timeouts."""
     # pynetdicom would put each message into words, for a log that nobody hears.
     _config.LOG_HANDLER_LEVEL = "none"
-    _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
     settings.reading_validation_mode = IGNORE  # pydicom would only warn, and is not heard either
-    seconds = timeout_seconds or config.timeout_seconds
+    seconds = config.timeout_seconds
     entity = AE(config.ae_title)
-    entity.connection_timeout = entity.acse_timeout = min(seconds, _CONNECT_SECONDS)
+    entity.acse_timeout = min(seconds, CONNECT_SECONDS)
     entity.dimse_timeout = entity.network_timeout = seconds
     entity.maximum_pdu_size = MAX_PDU_BYTES
     entity.maximum_associations = _MOST_ASSOCIATIONS
@@ -54,14 +52,14 @@ def explaining_address(host: str, port: int, key: str) -> Iterator[None]:
 
 
 def prepare_socket(event: evt.Event) -> None:
-    """Take the stalls out of a connection that has just opened, and finish its TLS handshake."""
+    """Take the stalls out of a caller's new connection, and finish its TLS handshake."""
     transport: Any = event.assoc.dul.socket
     connection = transport.socket
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Without a timeout, a peer that falls silent within a PDU would hold its reader for ever.
     connection.settimeout(event.assoc.network_timeout)
-    transport.recv = partial(_receive, connection)  # its own reads 4 KiB at a time
-    if isinstance(connection, ssl.SSLSocket) and event.assoc.is_acceptor:
+    transport.recv = partial(receive, connection)  # its own reads 4 KiB at a time
+    if isinstance(connection, ssl.SSLSocket):
         try:
             connection.do_handshake()
         except OSError as error:
@@ -70,43 +68,17 @@ def prepare_socket(event: evt.Event) -> None:
             transport.close()
 
 
-def reserve_replies(event: evt.Event) -> None:
-    """Keep each reply for the request that waits for it.
-
-    pynetdicom's background thread, which never blocks, pauses during a request. Where one request
-    follows another at once, it may wake in between, take the second's reply and drop it.
-    """
-    messages: Any = event.assoc.dimse
-    next_message = messages.get_msg
-    messages.get_msg = lambda block=False: next_message(block=True) if block else (None, None)
-
-
-def hurry(association: Association, is_hurried: bool = True) -> None:
-    """Have an association look for work more often, while the node waits for its messages.
+def hurry(association: Association) -> None:
+    """Have a caller's association look for work more often, while the node waits for its images.
 
     pynetdicom sleeps for 1 ms whenever it finds none, which happens several times an instance.
     """
-    association.dul._run_loop_delay = _HURRIED_POLL_SECONDS if is_hurried else 1e-3
+    association.dul._run_loop_delay = _HURRIED_POLL_SECONDS
 
 
-def release(association: Association) -> None:
-    """End an association, without waiting for the 10 ms that pynetdicom then sleeps."""
-    has_ended = threading.Event()
-    association.bind(evt.EVT_RELEASED, lambda _: has_ended.set())
-
-    def run() -> None:
-        try:
-            association.release()
-        finally:
-            has_ended.set()
-
-    threading.Thread(target=run).start()
-    has_ended.wait()
-
-
-def received_file(event: evt.Event) -> bytes:
+def as_file(syntax: str, data_set: bytes) -> bytes:
     """Give a C-STORE's instance as a file. pynetdicom's own way takes longer than the transfer."""
-    return _file_start(event.context.transfer_syntax) + event.encoded_dataset(include_meta=False)
+    return _file_start(syntax) + data_set
 
 
 @lru_cache(maxsize=64)
@@ -118,7 +90,8 @@ def _file_start(syntax: str) -> bytes:
     return bytes(128) + b"DICM" + buffer.getvalue()
 
 
-def _receive(connection: socket.socket, size: int) -> bytearray:
+def receive(connection: socket.socket, size: int) -> bytearray:
+    """Read this many bytes, or fewer if the peer hangs up."""
     received = bytearray()
     while len(received) < size:
         if hasattr(socket, "TCP_QUICKACK"):

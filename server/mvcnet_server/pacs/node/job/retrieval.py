@@ -141,12 +141,13 @@ class Retrieval:
         self._status = delivery.status or self._status
         return delivery
 
-    def _keep(self, uid: str, data: bytes) -> None:
+    def _keep(self, uid: str, data: bytes) -> bool:
         if uid not in self.files:
             path = self._folder / f"{next(self._names)}.dcm"
             try:
                 path.write_bytes(data)
-            except OSError as error:  # pynetdicom tells only the PACS, whose fault it is not
+            except OSError as error:  # the PACS is told, but it is not at fault
                 self._disk_error = error
-                raise
+                return False
             self.files[uid] = path
+        return True
