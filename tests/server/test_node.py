@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from functools import partial
 
+import httpx
 import psutil
 import pydicom
 import pytest
@@ -14,8 +15,9 @@ from pydicom import uid
 
 from mvcnet_server.demo.process import free_port
 from tests.support import services
+from tests.support.disks import small_disk
 from tests.support.node_marks import as_new, lesion_names, results, saved, screen_capture, segment
-from tests.support.rewriting import read_all, to_bytes
+from tests.support.rewriting import item, read_all, to_bytes
 from tests.support.services import wait_until
 from tests.support.stored_study import (
     assert_stored,
@@ -228,6 +230,50 @@ def test_a_disk_with_no_room_for_an_image_is_not_blamed_on_the_pacs(node, cli, r
         assert send(real_data / "formats/cornerstone-sr/Probe.dcm") == 0
         wait_until(lambda: running.events("job failed"))
     assert re.search(r"write to its data_dir.*\[storage_unavailable\]", listed(cli, running))
+
+
+def test_a_node_whose_disk_is_full_is_not_ready_until_there_is_room(node, lidc, tmp_path):
+    def state():
+        ready, metrics = (httpx.get(f"{running.status_url}/{at}") for at in ("readyz", "metrics"))
+        (gauge,) = re.findall(r"^mvcnet_node_disk_writable (.*)", metrics.text, re.M)
+        return ready.status_code, ready.json()["disk"], gauge
+
+    with small_disk(tmp_path / "disk", 40_000) as disk, node(data_dir=str(disk)) as running:
+        assert state() == (200, "up", "1.0")
+        with pytest.raises(OSError, match="No space"):
+            (disk / "filler").write_bytes(bytes(41_000_000))
+        assert send(marks(lidc)[1]) != 0
+        assert state() == (503, "storage_unavailable", "0.0")
+        (disk / "filler").unlink()
+        assert state() == (200, "up", "1.0")
+        assert send(marks(lidc)[1]) == 0
+        wait_until(lambda: running.events("report stored"))
+
+
+def test_a_mark_that_names_another_patient_than_its_images_is_passed_over(
+    orthanc, node, cli, lidc, tmp_path
+):
+    own_id = pydicom.dcmread(lidc / "ct/1-001.dcm").PatientID
+    patients = {
+        "Stranger": {"PatientID": "OTHER"},
+        "Padded": {"PatientID": f" {own_id}"},
+        "Nameless": {"PatientID": ""},
+        "Merged": {"PatientID": "OLD", "OtherPatientIDsSequence": [item(PatientID=own_id)]},
+    }
+    segs = [as_new(segment(lidc, name), **values) for name, values in patients.items()]
+    report, its_seg = map(pydicom.dcmread, marks(lidc))
+    its_seg.PatientID = "OTHER"
+    with node() as running:
+        assert send(*saved(tmp_path / "sent", [*segs, report, its_seg])) == 0
+        wait_until(lambda: running.events("job done"))
+        passed = [rest for result, rest in results(listed(cli, running)) if result == "passed over"]
+        assert len(passed) == 2 and all("PatientID is not that of" in rest for rest in passed)
+        assert sorted(*names_in_reports(orthanc)) == ["Merged", "Nameless", "Padded"]
+        delete_reports(orthanc)
+        segs[0].PatientID = own_id
+        assert send(*saved(tmp_path / "sent", segs[:1])) == 0
+        wait_until(lambda: len(running.events("job done")) == 2)
+    assert names_in_reports(orthanc) == [["Stranger"]]
 
 
 def test_a_mark_that_is_edited_under_its_old_uid_is_reported_again(orthanc, node, lidc, tmp_path):

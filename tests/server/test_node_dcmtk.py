@@ -81,7 +81,7 @@ def test_sent_images_are_private_bounded_and_kept_through_a_kill_until_their_job
         ready = httpx.get(f"{running.status_url}/readyz")
         assert (ready.status_code, ready.json()) == (
             503,
-            {"pacs": "pacs_unreachable", "gateway": "up"},
+            {"pacs": "pacs_unreachable", "gateway": "up", "disk": "up"},
         )
         metrics = httpx.get(f"{running.status_url}/metrics").text
         assert 'mvcnet_node_peer_up{peer="pacs"} 0.0' in metrics

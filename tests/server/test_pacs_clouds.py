@@ -19,7 +19,7 @@ from tests.support.checks import refused
 from tests.support.cloud_archive import CLIENT, running_cloud_archive
 from tests.support.phantoms import LESION
 from tests.support.reports import reports_of
-from tests.support.rewriting import to_bytes
+from tests.support.rewriting import item, to_bytes
 from tests.support.services import wait_until
 
 IMAGES = phantoms.series(phantoms.blob("solid", 12))
@@ -136,6 +136,22 @@ def test_a_mark_is_found_within_its_series_and_instances_come_in_one_part(archiv
     assert ask("aws", annotation_uid="1.3.100").lesions == expected.lesions
     with refused("pacs_not_found"):
         ask("aws", study_uid="1.2", annotation_uid="1.3.100")
+
+
+def test_a_mark_that_names_another_patient_is_refused_unless_the_images_know_that_id(
+    archive, ask, client
+):
+    mark = reports_of(client.diagnose(IMAGES, LESION, include=["report"], upload=True))[0]
+    mark.PatientID = "OTHER"
+    archive.add(to_bytes(mark))
+    for image in IMAGES:
+        archive.headers[image.SOPInstanceUID].PatientID = "OWN"
+    with refused("mark_on_other_scan", "PatientID"):
+        ask(annotation_uid=mark.SOPInstanceUID, store_report=True)
+    assert archive.count("POST") == 0
+    for image in IMAGES:
+        archive.headers[image.SOPInstanceUID].OtherPatientIDsSequence = [item(PatientID="OTHER")]
+    assert ask(annotation_uid=mark.SOPInstanceUID).lesions
 
 
 def test_a_study_that_is_answered_with_nothing_is_not_found(archive, ask):

@@ -1,5 +1,6 @@
 """Diagnoses a series in a PACS from its metadata, fetching only the instances that are needed."""
 
+import io
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,6 +15,7 @@ from mvcnet_server.pacs.dicomweb.connection import connection_to
 from mvcnet_server.pacs.dicomweb.remote_series import RemoteSeries
 from mvcnet_server.pacs.dicomweb.storing import ReportStore
 from mvcnet_server.pacs.dicomweb.study import Study
+from mvcnet_server.pacs.patients import PatientIds, other_patient, patient_ids_in
 from mvcnet_server.service import Service
 from mvcnet_server.telemetry import PACS_STORES, log, timed
 
@@ -32,8 +34,11 @@ def diagnose_in_pacs(service: Service, name: str, request: PacsRequest) -> Diagn
         # The marks are fetched and read while the PACS gathers the metadata.
         with timed("pacs"), ThreadPoolExecutor(1) as beside:
             pending = beside.submit(RemoteSeries, study, request.series_uid, spool)
-            targets = _targets(service, study, request)
+            targets, marked_patients = _targets(service, study, request)
             series = pending.result()
+        misfit = other_patient(marked_patients, series.patient)
+        if misfit:
+            raise misfit
         policy = replace(service.policy, prefetch=series.fetch_all)
         outcome = diagnose(
             service.diagnoser,
@@ -55,15 +60,22 @@ def diagnose_in_pacs(service: Service, name: str, request: PacsRequest) -> Diagn
     return diagnosis
 
 
-def _targets(service: Service, study: Study, request: PacsRequest) -> Targets:
+def _targets(
+    service: Service, study: Study, request: PacsRequest
+) -> tuple[Targets, list[PatientIds]]:
+    """Give what is to be diagnosed, and the patient that each of its files names."""
+    patients = []
+
     def fetched(uid: str) -> ScanFile:
-        return in_memory(uid, study.mark(uid))
+        data = study.mark(uid)
+        patients.append(patient_ids_in(io.BytesIO(data)))
+        return in_memory(uid, data)
 
     if request.annotation_uid is None:
-        return request.lesions
+        return request.lesions, []
     first = fetched(request.annotation_uid)
     marks = read_marks(first, request.diameter_mm, service.policy)
     missing = sorted(marks.missing_segmentations)
     if missing:
         marks = read_marks([first, *map(fetched, missing)], request.diameter_mm, service.policy)
-    return marks.picked(request.mark_names)
+    return marks.picked(request.mark_names), patients

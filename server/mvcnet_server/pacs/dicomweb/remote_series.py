@@ -9,12 +9,14 @@ from mvcnet.errors import Code, refusal
 from mvcnet.scan import ScanFile
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.header import Header
-from mvcnet_server.pacs.dicomweb.study import DicomJson, Study, values_of
+from mvcnet_server.pacs.dicomweb.study import DicomJson, Study, first_value, values_of
+from mvcnet_server.pacs.patients import PatientIds, known_ids
 from mvcnet_server.telemetry import timed
 from mvcnet_server.uploads.spool import Extent
 
 _PARALLEL_REQUESTS = 6
 _KEYS = {f"{tag:08X}": tag for tag in tags.WANTED if tag <= tags.RESCALE_TYPE}
+_PATIENT_ID, _OTHER_IDS = "00100020", "00101002"
 
 
 class RemoteSeries:
@@ -28,6 +30,7 @@ class RemoteSeries:
         try:
             headers = list(map(_header, metadata))
             uids = [h.values[tags.SOP_INSTANCE_UID][0].strip(" \0") for h in headers]
+            self.patient = _patient(metadata[0])
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise refusal(
                 Code.PACS_BAD_REPLY, "The PACS sent metadata that is not DICOM JSON."
@@ -54,6 +57,11 @@ class RemoteSeries:
                 self._spool.write(data)
                 self._spool.flush()
         return self._fetched[uid]
+
+
+def _patient(metadata: DicomJson) -> PatientIds:
+    others = values_of(metadata, _OTHER_IDS)
+    return known_ids(first_value(entry, _PATIENT_ID) for entry in (metadata, *others))
 
 
 def _header(metadata: DicomJson) -> Header:

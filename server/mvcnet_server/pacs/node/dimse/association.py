@@ -197,7 +197,10 @@ class Association:
         kind, size = _PDU.unpack(self._read(_PDU.size))
         if not _ACCEPT <= kind <= _ABORT:
             raise ConnectionError("the peer does not speak DICOM")
-        return kind, self._read(size)
+        body = self._read(size)
+        if kind in (_REJECT, _ABORT):  # nothing may be sent in answer to these
+            self._socket.close()
+        return kind, body
 
     def _read(self, size: int) -> bytearray:
         data = connections.receive(self._socket, size)

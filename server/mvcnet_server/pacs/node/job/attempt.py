@@ -13,14 +13,16 @@ from mvcnet.examining import Examiner
 from mvcnet.marks import Mark, Marks
 from mvcnet.marks.screening import says_lesion
 from mvcnet.reports.dicom import Filing
+from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet_server.pacs.node.config import NodeConfig
 from mvcnet_server.pacs.node.dimse import Archive, SeriesKey
-from mvcnet_server.pacs.node.job.choosing import answer_key, choose_marks
+from mvcnet_server.pacs.node.job.choosing import Choice, answer_key, choose_marks
 from mvcnet_server.pacs.node.job.diagnosing import Answer, answer_marks
 from mvcnet_server.pacs.node.job.lazy_series import LazySeries
-from mvcnet_server.pacs.node.job.places import place_digest
+from mvcnet_server.pacs.node.job.places import absent_images, place_digest
 from mvcnet_server.pacs.node.job.retrieval import Retrieval
 from mvcnet_server.pacs.node.queue import HeldImages, Job, Jobs, Line, MarkKey, Result, Verdict
+from mvcnet_server.pacs.patients import other_patient
 from mvcnet_server.telemetry import log
 
 
@@ -55,7 +57,9 @@ class Attempt:
             by_series: dict[str, dict[Mark, MarkKey]] = defaultdict(dict)
             for mark, key in choice.wanted.items():
                 by_series[str(Marks([mark]).series_uid)][mark] = key
-            reported = [self._report(series_uid, keys) for series_uid, keys in by_series.items()]
+            reported = [
+                self._report(series_uid, keys, choice) for series_uid, keys in by_series.items()
+            ]
         finally:
             node.archive.hang_up()
         return choice.lines + [line for lines in reported for line in lines]
@@ -74,12 +78,12 @@ class Attempt:
             raise retrieval.incomplete()
         raise refusal(Code.PACS_NOT_FOUND, "The PACS does not have the instance.")
 
-    def _report(self, series_uid: str, keys: dict[Mark, MarkKey]) -> list[Line]:
+    def _report(self, series_uid: str, keys: dict[Mark, MarkKey], choice: Choice) -> list[Line]:
         self._check_not_overtaken()
         retrieval = self._retrieval(series_uid)
         held = len(retrieval.files)
         try:
-            answer = self._store(self._answer(retrieval, list(keys)))
+            answer = self._store(self._answer(retrieval, list(keys), choice))
         except MvcnetError as error:
             answer = Answer(dict.fromkeys(keys, Verdict.of_error(error)))
         lines = {mark: Line(key, mark.name, answer.verdicts[mark]) for mark, key in keys.items()}
@@ -100,12 +104,21 @@ class Attempt:
             )
         return list(lines.values())
 
-    def _answer(self, retrieval: Retrieval, wanted: Sequence[Mark]) -> Answer:
+    def _answer(self, retrieval: Retrieval, wanted: Sequence[Mark], choice: Choice) -> Answer:
         config, series = self._node.config, LazySeries(retrieval)
         marks = Marks(wanted, config.diameter_mm, are_picked=config.has_own_triggers)
         filed = partial(self._node.archive.instance_uids, self._job.study_uid)
         filing = Filing(datetime.fromtimestamp(self._job.received, UTC), filed)
-        work = partial(answer_marks, self._node.examiner, marks, self._is_vouched_for, filing)
+
+        def work(scan: DicomScan) -> Answer:
+            patient = series.patient_of(scan)
+            misfits = {
+                mark: other_patient(choice.patients_of(mark), patient) or absent_images(mark, scan)
+                for mark in wanted
+            }
+            examiner = self._node.examiner
+            return answer_marks(examiner, marks, misfits, self._is_vouched_for, filing, scan)
+
         # Only the scan's own headers may refuse it, and not those that were guessed.
         try:
             answer = series.use(work)

@@ -17,6 +17,7 @@ from mvcnet_server.pacs.node.config import NodeConfig
 from mvcnet_server.pacs.node.dimse.syntaxes import SEGMENTATIONS
 from mvcnet_server.pacs.node.job.places import place_digest
 from mvcnet_server.pacs.node.queue import WHOLE_FILE, Line, MarkKey, Result, Verdict
+from mvcnet_server.pacs.patients import PatientIds, patient_ids
 
 # Given a series' UID and an instance's, it returns that instance's file.
 FetchInstance = Callable[[str, str], bytes]
@@ -28,6 +29,12 @@ class Choice:
 
     wanted: dict[Mark, MarkKey] = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)
+    patients: dict[str, PatientIds] = field(default_factory=dict)  # by the UID of each file read
+
+    def patients_of(self, mark: Mark) -> list[PatientIds]:
+        """List whom a wanted mark's own file names as its patient, and whom its SEG does."""
+        key = self.wanted[mark]
+        return [self.patients.get(uid, frozenset()) for uid in (key.uid, answer_key(mark, key).uid)]
 
 
 def answer_key(mark: Mark, key: MarkKey) -> MarkKey:
@@ -55,7 +62,7 @@ def choose_marks(
 
     joined = join_segments(list(keys))
     missing = Marks([mark for mark in keys if not is_answered(mark, joined)]).missing_segmentations
-    segments, errors = _fetch_segments(missing - files.keys(), series_of, fetch)
+    segments, errors = _fetch_segments(missing - files.keys(), series_of, fetch, choice)
     joined = join_segments([*keys, *segments])
     for read, key in keys.items():
         mark, verdict = joined.get(read, read), None
@@ -84,7 +91,7 @@ def _read_all(
     for uid, data in files.items():
         reason = "It marks no place in a scan."
         try:
-            marks, series_of_segs = _read(uid, data)
+            marks, series_of_segs = _read(uid, data, choice)
             series_of |= series_of_segs
         except MvcnetError as error:
             marks, reason = [], error.detail
@@ -96,9 +103,10 @@ def _read_all(
     return keys, series_of
 
 
-def _read(uid: str, data: bytes) -> tuple[list[Mark], dict[str, str]]:
+def _read(uid: str, data: bytes, choice: Choice) -> tuple[list[Mark], dict[str, str]]:
     with refusing_damage(uid), opened(data, uid) as dataset:
         marks = dataset_marks(dataset, uid, Limits())
+        choice.patients[uid] = patient_ids(dataset)
         return marks, _series_of_segs(dataset) if Marks(marks).missing_segmentations else {}
 
 
@@ -112,12 +120,12 @@ def _series_of_segs(report: Dataset) -> dict[str, str]:
 
 
 def _fetch_segments(
-    uids: set[str], series_of: Mapping[str, str], fetch: FetchInstance
+    uids: set[str], series_of: Mapping[str, str], fetch: FetchInstance, choice: Choice
 ) -> tuple[list[Mark], dict[str, MvcnetError]]:
     segments, errors = [], {}
     for uid in uids & series_of.keys():
         try:
-            segments += _read(uid, fetch(series_of[uid], uid))[0]
+            segments += _read(uid, fetch(series_of[uid], uid), choice)[0]
         except MvcnetError as error:
             errors[uid] = error
             if error.code == Code.PACS_NOT_FOUND:

@@ -14,7 +14,6 @@ from mvcnet.reports.dicom import Filing, Report
 from mvcnet.scan import Scan
 from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet.schema import Finding, Options
-from mvcnet_server.pacs.node.job.places import absent_images
 from mvcnet_server.pacs.node.queue import Result, Verdict
 
 Parts = dict[Mark, list[Part]]
@@ -43,15 +42,18 @@ class _Measured(Marks):
 def answer_marks(
     examiner: Examiner,
     marks: Marks,
+    misfits: Mapping[Mark, MvcnetError | None],
     is_vouched_for: Callable[[Mark], bool],
     filing: Filing,
     scan: DicomScan,
 ) -> Answer:
-    """Report each marked lesion that the model finds, or that its mark vouches for."""
-    lacking = {mark: absent_images(mark, scan) for mark in marks.marks}
-    placeable = [mark for mark in marks.marks if not lacking[mark]]
+    """Report each marked lesion that the model finds, or that its mark vouches for.
+
+    `misfits` has the error of each mark that is known not to fit this scan.
+    """
+    placeable = [mark for mark in marks.marks if not misfits[mark]]
     parts, errors = replace(marks, marks=placeable).parts_on(scan)
-    errors |= {mark: error for mark, error in lacking.items() if error}
+    errors |= {mark: error for mark, error in misfits.items() if error}
     parts = {mark: found for mark, found in parts.items() if found}
     objections = defaultdict(list, {mark: [error] for mark, error in errors.items()})
 

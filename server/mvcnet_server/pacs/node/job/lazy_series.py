@@ -19,6 +19,7 @@ from mvcnet.scan.dicom.elements import Elements
 from mvcnet.scan.dicom.frames import read_contents, read_header
 from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet_server.pacs.node.job.retrieval import Retrieval
+from mvcnet_server.pacs.patients import PatientIds, patient_ids_in
 
 T = TypeVar("T")
 
@@ -64,6 +65,12 @@ class LazySeries:
                 return work(self._scan())
             except _WrongGuess:
                 continue
+
+    def patient_of(self, scan: DicomScan) -> PatientIds:
+        """Read whose scan it is from one of its slices, preferring one that is at hand."""
+        files = [frame.file for frame in scan.frames]
+        with min(files, key=lambda file: file.name in self._guesses).open() as stream:
+            return patient_ids_in(stream)
 
     def _scan(self) -> DicomScan:
         retrieval = self._retrieval

@@ -20,4 +20,5 @@ JOB_SECONDS = Histogram(
 JOBS = Gauge("jobs", "Jobs in the queue", ["state"], **_NODE)
 OLDEST_WAITING = Gauge("oldest_waiting_seconds", "The age of the oldest waiting job", **_NODE)
 HELD_BYTES = Gauge("held_image_bytes", "The size of the images that are held", **_NODE)
+HAS_ROOM = Gauge("disk_writable", "Whether the node can write to its data_dir", **_NODE)
 IS_UP = Gauge("peer_up", "Whether the PACS or the gateway answers", ["peer"], **_NODE)

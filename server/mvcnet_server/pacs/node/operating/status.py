@@ -1,17 +1,19 @@
 """The node's probes and metrics, over HTTP."""
 
 import json
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 
 import prometheus_client
 
-from mvcnet.errors import MvcnetError
+from mvcnet.errors import Code, MvcnetError
 from mvcnet_client.client import Client
 from mvcnet_server.pacs.node.config import NodeConfig
 from mvcnet_server.pacs.node.dimse import Archive
@@ -21,6 +23,7 @@ from mvcnet_server.pacs.node.queue import STATES, HeldImages, Jobs
 
 _PROBE_SECONDS = 3
 _PORT_OFFSET = 1000
+_LEAST_ROOM_BYTES = 1 << 20  # about what one mark or two images take
 
 
 @contextmanager
@@ -29,7 +32,7 @@ def serving_status(config: NodeConfig, jobs: Jobs, held: HeldImages) -> Iterator
     address = config.status_host, config.status_port or config.port + _PORT_OFFSET
     with Client(config.gateway, timeout_seconds=_PROBE_SECONDS, retries=0) as client:
         probes = {"pacs": Archive(config, _PROBE_SECONDS).echo, "gateway": client.model}
-        handler = partial(_Handler, _Status(probes, jobs, held))
+        handler = partial(_Handler, _Status(probes, config.data_dir, jobs, held))
         with explaining_address(*address, "status_port"):
             server = ThreadingHTTPServer(address, handler)
         with server:
@@ -41,8 +44,10 @@ def serving_status(config: NodeConfig, jobs: Jobs, held: HeldImages) -> Iterator
 
 
 class _Status:
-    def __init__(self, probes: dict[str, Callable[[], Any]], jobs: Jobs, held: HeldImages) -> None:
-        self._probes, self._jobs, self._held = probes, jobs, held
+    def __init__(
+        self, probes: dict[str, Callable[[], Any]], data_dir: Path, jobs: Jobs, held: HeldImages
+    ) -> None:
+        self._probes, self._data_dir, self._jobs, self._held = probes, data_dir, jobs, held
         self._lock = threading.Lock()  # however many ask, the PACS gets one C-ECHO at a time
 
     def peers(self) -> dict[str, str]:
@@ -57,7 +62,17 @@ class _Status:
                 found[peer] = error.code
         return found
 
+    def has_room(self) -> bool:
+        """Try to write, since free space tells nothing of a quota or a disk that is read-only."""
+        try:
+            with self._lock, tempfile.TemporaryFile(dir=self._data_dir) as file:
+                file.write(bytes(_LEAST_ROOM_BYTES))
+        except OSError:
+            return False
+        return True
+
     def metrics(self) -> bytes:
+        metrics.HAS_ROOM.set(self.has_room())
         for peer, state in self.peers().items():
             metrics.IS_UP.labels(peer).set(state == "up")
         jobs, now = self._jobs.in_state(*STATES), time.time()
@@ -82,8 +97,9 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.path == "/healthz":
             self._reply(200, b'{"status": "alive"}')
         elif self.path == "/readyz":
-            peers = self._status.peers()
-            self._reply(200 if set(peers.values()) == {"up"} else 503, json.dumps(peers).encode())
+            disk = "up" if self._status.has_room() else Code.STORAGE_UNAVAILABLE
+            found = self._status.peers() | {"disk": disk}
+            self._reply(200 if set(found.values()) == {"up"} else 503, json.dumps(found).encode())
         else:
             self.send_error(404)
 
