@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -11,8 +12,9 @@ import httpx
 import pydicom
 
 from benchmarks import baselines, lean
-from benchmarks.setting import scan_and_lesion
+from benchmarks.setting import scan_and_lesions
 from benchmarks.timing import compare
+from mvcnet.schema import Lesion
 from mvcnet_client import Client
 from mvcnet_server.demo.process import running_gateway
 from tests.support import services
@@ -30,7 +32,7 @@ def files_in(reply: httpx.Response) -> list[memoryview]:
 
 
 def run(folder: Path) -> None:
-    scan, lesion = scan_and_lesion(folder)
+    scan, (lesion, usual) = scan_and_lesions(folder)
     image = pydicom.dcmread(min(scan.iterdir()))
     uids = {"study_uid": image.StudyInstanceUID, "series_uid": image.SeriesInstanceUID}
     with (
@@ -42,7 +44,7 @@ def run(folder: Path) -> None:
             orthanc.api.post("/instances", content=path.read_bytes())
 
         series = "/dicom-web/studies/{study_uid}/series/{series_uid}".format(**uids)
-        center, names = lesion.center_lps_mm, count()
+        names = count()
 
         def metadata() -> httpx.Response:
             return orthanc.api.get(f"{series}/metadata", headers=_IDENTITY)
@@ -51,8 +53,8 @@ def run(folder: Path) -> None:
             url = f"{series}/instances/{header['00080018']['Value'][0]}"
             return io.BytesIO(files_in(orthanc.api.get(url, headers=_AS_STORED))[0])
 
-        def fetch_near_and_cut() -> None:
-            headers = metadata().json()
+        def fetch_near_and_cut(target: Lesion) -> None:
+            headers, center = metadata().json(), target.center_lps_mm
             near = [h for h in headers if abs(h["00200032"]["Value"][2] - center[2]) < 23]
             with ThreadPoolExecutor(6) as pool:
                 lean.cut_views(list(pool.map(fetch_one, near)), center)
@@ -61,7 +63,7 @@ def run(folder: Path) -> None:
             (target := folder / "fetched").mkdir()
             for number, file in enumerate(files_in(orthanc.api.get(series, headers=_AS_STORED))):
                 (target / f"{number}.dcm").write_bytes(file)
-            baselines.diagnose(baselines.read(target), [center])
+            baselines.diagnose(baselines.read(target), [lesion.center_lps_mm])
             shutil.rmtree(target)
 
         def store_a_new_report() -> None:
@@ -69,11 +71,16 @@ def run(folder: Path) -> None:
             diagnosis = client.diagnose_in_pacs("main", **uids, lesions=renamed, store_report=True)
             assert diagnosis.not_stored is None
 
-        contenders = {
-            "lean: the near slices' views, no network": fetch_near_and_cut,
+        def beside_lean(target: Lesion) -> dict:
+            return {
+                "lean: the near slices' views, no network": partial(fetch_near_and_cut, target),
+                "mvcnet": partial(client.diagnose_in_pacs, "main", **uids, lesions=target),
+            }
+
+        others = {
             "fetch all, then crop-first": fetch_all_and_crop,
             "Orthanc's metadata alone": metadata,
-            "mvcnet": lambda: client.diagnose_in_pacs("main", **uids, lesions=lesion),
             "mvcnet, storing the report": store_a_new_report,
         }
-        compare("DICOMweb", contenders, rounds=15)
+        compare(f"DICOMweb, {lesion.diameter_mm:.0f} mm", beside_lean(lesion) | others)
+        compare(f"DICOMweb, {usual.diameter_mm:.0f} mm", beside_lean(usual))

@@ -224,8 +224,9 @@ def test_an_sr_that_was_given_up_is_settled_when_its_seg_comes(orthanc, node, li
     assert names_in_reports(orthanc) == [["Late"]]
 
 
-def test_a_disk_with_no_room_for_an_image_is_not_blamed_on_the_pacs(node, cli, real_data):
-    with node(attempts=1) as running:
+@pytest.mark.parametrize("retrieve", ["get", "move"])
+def test_a_disk_with_no_room_for_an_image_is_not_blamed_on_the_pacs(node, cli, real_data, retrieve):
+    with node(retrieve, attempts=1) as running:
         psutil.Process(running.process.pid).rlimit(psutil.RLIMIT_FSIZE, (400_000, 400_000))
         assert send(real_data / "formats/cornerstone-sr/Probe.dcm") == 0
         wait_until(lambda: running.events("job failed"))

@@ -61,6 +61,17 @@ def uid_of_bytes(data: bytes) -> str:
     return f"2.25.{int.from_bytes(hashlib.sha256(data).digest()[:16])}"
 
 
+def result_series_uids(
+    study_uid: str, scan_series_uid: str | None, manifest: Manifest
+) -> dict[ReportKind, str]:
+    """Make the UID of each series in which a model files its results for a scan.
+
+    DICOM gives a series one equipment, so another model or release begins its own.
+    """
+    equipment = manifest.fingerprint, manifest.name, __version__
+    return {kind: derived_uid(study_uid, scan_series_uid, kind, *equipment) for kind in _SERIES}
+
+
 @dataclass(frozen=True)
 class ResultSeries:
     """The series in which one model files its results for one scan: one of each kind."""
@@ -81,13 +92,12 @@ class ResultSeries:
     def new_object(self, kind: ReportKind, **values: Any) -> Dataset:
         """Build an object of this kind's series from its own attributes."""
         modality, number = _SERIES[kind]
+        study_uid = str(self.source.StudyInstanceUID)
+        uids = result_series_uids(study_uid, self.scan_series_uid, self.manifest)
         dataset = item(
             SpecificCharacterSet=UTF8,
             Modality=modality,
-            # DICOM gives a series one equipment, so another model or release begins its own.
-            SeriesInstanceUID=self.uid(
-                kind, self.manifest.fingerprint, self.manifest.name, __version__
-            ),
+            SeriesInstanceUID=uids[kind],
             SeriesNumber=number,
             SeriesDescription=f"mvcnet {kind.replace('_', ' ')} (research only)",
             Manufacturer=MANUFACTURER,

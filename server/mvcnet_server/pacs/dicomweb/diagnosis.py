@@ -8,7 +8,7 @@ from dataclasses import replace
 from mvcnet.errors import Code, refusal
 from mvcnet.marks import read_marks
 from mvcnet.pipeline import Targets, diagnose
-from mvcnet.reports.dicom import Filing
+from mvcnet.reports.dicom import Filing, result_series_uids
 from mvcnet.scan.files import ScanFile, in_memory
 from mvcnet.schema import Diagnosis, PacsRequest
 from mvcnet_server.pacs.dicomweb.connection import connection_to
@@ -31,10 +31,15 @@ def diagnose_in_pacs(service: Service, name: str, request: PacsRequest) -> Diagn
     if request.store_report:
         options = request.model_copy(update={"include": (*request.include, "report")})
     with tempfile.TemporaryFile(dir=service.policy.scratch_dir) as spool:
-        # The marks are fetched and read while the PACS gathers the metadata.
+        # While the PACS gathers the metadata, the marks are read and earlier reports are listed.
         with timed("pacs"), ThreadPoolExecutor(1) as beside:
             pending = beside.submit(RemoteSeries, study, request.series_uid, spool)
             targets, marked_patients = _targets(service, study, request)
+            if "report" in options.include:
+                manifest = service.diagnoser.manifest
+                uids = result_series_uids(request.study_uid, request.series_uid, manifest)
+                for series_uid in uids.values():
+                    store.filed(series_uid)
             series = pending.result()
         misfit = other_patient(marked_patients, series.patient)
         if misfit:

@@ -23,21 +23,22 @@ class ReportStore:
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._listed: set[str] = set()
+        self._listed: dict[str, list[str]] = {}  # the instances of each series
         self._can_search = True
 
     def filed(self, series_uid: str) -> list[str]:
-        """List a series' instances, or none if the PACS does not tell. It may still store."""
-        try:
-            uids = self._study.instance_uids(series_uid) if self._can_search else []
-        except MvcnetError:
-            uids, self._can_search = [], False
-        self._listed.update(uids)
-        return uids
+        """List a series' instances, or none if the PACS does not tell. It is asked only once."""
+        if self._can_search and series_uid not in self._listed:
+            try:
+                self._listed[series_uid] = self._study.instance_uids(series_uid)
+            except MvcnetError:  # it may still store
+                self._can_search = False
+        return self._listed.get(series_uid, [])
 
     def store(self, reports: Sequence[Report]) -> NotStored | None:
         """Store the reports. A failure is returned, since it must not cost the diagnosis."""
-        new = {r.sop_instance_uid: r for r in reports if r.sop_instance_uid not in self._listed}
+        listed = {uid for uids in self._listed.values() for uid in uids}
+        new = {r.sop_instance_uid: r for r in reports if r.sop_instance_uid not in listed}
         if not new:
             return None
         try:

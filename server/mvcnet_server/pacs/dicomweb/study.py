@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 from multipart import parse_options_header
@@ -128,7 +128,8 @@ class Study:
 
     def _get(self, path: str, accepted: str, **params: str) -> httpx.Response:
         headers = {"Accept": accepted}
-        return self.connection.call("GET", self._path + path, self.patience, headers, params=params)
+        query = f"?{urlencode(params)}" if params else ""
+        return self.connection.call("GET", self._path + path + query, self.patience, headers)
 
     def _listed(self, reply: httpx.Response) -> list[DicomJson]:
         self.check(reply)

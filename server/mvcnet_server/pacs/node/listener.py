@@ -16,6 +16,7 @@ from pynetdicom import Association, _config, evt
 from mvcnet.marks.reading import MAX_ANNOTATION_BYTES
 from mvcnet_server.pacs.node.config import NodeConfig
 from mvcnet_server.pacs.node.dimse import (
+    OUT_OF_RESOURCES,
     SUCCESS,
     VERIFICATION,
     Archive,
@@ -27,7 +28,7 @@ from mvcnet_server.pacs.node.operating.metrics import CALLERS_REFUSED, INSTANCES
 from mvcnet_server.pacs.node.queue import HeldImages, Jobs
 from mvcnet_server.telemetry import log
 
-_OUT_OF_RESOURCES, _NOT_UNDERSTOOD = 0xA700, 0xC000
+_NOT_UNDERSTOOD = 0xC000
 # Routers keep an association open. After such a pause, what they have sent counts as all.
 _PAUSE_SECONDS = 5
 
@@ -130,7 +131,7 @@ class Listener:
             outcome, status = self._accept(request, data, sending, is_taken)
         except (OSError, sqlite3.Error) as error:
             log("instance not stored", error)
-            outcome, status = "refused_disk_error", _OUT_OF_RESOURCES
+            outcome, status = "refused_disk_error", OUT_OF_RESOURCES
         sending.outcomes[outcome] += 1
         INSTANCES.labels(outcome).inc()
         return status
@@ -149,9 +150,9 @@ class Listener:
                 self._grown.add(identity.series.study_uid)
         if request.AffectedSOPClassUID not in syntaxes.MARKS:
             is_kept = self._held.keep(identity.series, uid, data)
-            return ("held", SUCCESS) if is_kept else ("refused_no_room", _OUT_OF_RESOURCES)
+            return ("held", SUCCESS) if is_kept else ("refused_no_room", OUT_OF_RESOURCES)
         if len(data) > MAX_ANNOTATION_BYTES:
-            return "refused_too_large", _OUT_OF_RESOURCES
+            return "refused_too_large", OUT_OF_RESOURCES
         job_id = self._jobs.accept(
             identity.series.study_uid, uid, data, self._config.settle_seconds
         )

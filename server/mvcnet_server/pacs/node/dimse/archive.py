@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -22,13 +22,13 @@ from mvcnet.scan.files import in_memory
 from mvcnet.schema import ReportKind
 from mvcnet_server.pacs.node.config import NodeConfig
 from mvcnet_server.pacs.node.dimse import connections, messages, syntaxes
-from mvcnet_server.pacs.node.dimse.association import Association, Proposal, Take
-from mvcnet_server.pacs.node.dimse.messages import Command, Message
+from mvcnet_server.pacs.node.dimse.association import Association, Proposal
+from mvcnet_server.pacs.node.dimse.messages import SUCCESS, Command, Message
 from mvcnet_server.telemetry import log
 
 VERIFICATION = "1.2.840.10008.1.1"
 _FIND, _MOVE, _GET = (f"1.2.840.10008.5.1.4.1.2.2.{number}" for number in (1, 2, 3))
-SUCCESS, _UNKNOWN_DESTINATION = 0x0000, 0xA801
+_UNKNOWN_DESTINATION = 0xA801
 _STORED = (SUCCESS, 0xB000, 0xB006, 0xB007, 0x0111)  # the last says that it has the instance
 _UIDS_A_REQUEST = 200
 _LOW_PRIORITY = 2
@@ -48,7 +48,7 @@ class Delivery:
     """One retrieval in progress: where its instances go, and what the PACS has said."""
 
     series: SeriesKey
-    keep: Take
+    keep: Callable[[str, bytes], None]  # given each instance's UID and file
     syntax: str | None = None  # the one to be used, where the usual ones have failed
     syntaxes_known: set[str] = field(default_factory=set)
     status: int = SUCCESS
@@ -149,7 +149,8 @@ class Archive:
         delivery = self.delivery
         if delivery is None or _series_uid(data) != delivery.series.series_uid:
             return False
-        return delivery.keep(uid, data)
+        delivery.keep(uid, data)
+        return True
 
     def hang_up(self) -> None:
         """Release the association that queries and retrievals have shared."""

@@ -171,13 +171,17 @@ class Association:
     def _answer_store(self, request: Message, take: Take) -> None:
         context = self.contexts[request.context_id]
         uid = text(request.command.get(messages.SOP_INSTANCE_UID))
-        is_taken = take(uid, connections.as_file(context.syntax, request.data))
+        try:
+            is_taken = take(uid, connections.as_file(context.syntax, request.data))
+            status = messages.SUCCESS if is_taken else _NOT_ASKED_FOR
+        except OSError:  # of the node's disk, and not of the connection
+            status = messages.OUT_OF_RESOURCES
         response: Command = {
             messages.COMMAND_FIELD: messages.C_STORE | messages.RESPONSE,
             messages.ANSWERED_ID: request.number(messages.MESSAGE_ID) or 0,
             messages.SOP_CLASS_UID: text(request.command.get(messages.SOP_CLASS_UID)),
             messages.SOP_INSTANCE_UID: uid,
-            messages.STATUS: 0 if is_taken else _NOT_ASKED_FOR,
+            messages.STATUS: status,
         }
         self._send(request.context_id, response, b"")
 

@@ -21,6 +21,7 @@ _GROUP_LENGTH, _DATA_SET_TYPE = 0x0000, 0x0800
 
 # A response has its request's command field, with one more bit.
 C_STORE, C_GET, C_FIND, C_MOVE, C_ECHO, RESPONSE = 0x01, 0x10, 0x20, 0x21, 0x30, 0x8000
+SUCCESS, OUT_OF_RESOURCES = 0x0000, 0xA700
 _WITH_DATA_SET, _NO_DATA_SET = 0x0001, 0x0101
 
 _ELEMENT = struct.Struct("<HHI")

@@ -141,13 +141,12 @@ class Retrieval:
         self._status = delivery.status or self._status
         return delivery
 
-    def _keep(self, uid: str, data: bytes) -> bool:
+    def _keep(self, uid: str, data: bytes) -> None:
         if uid not in self.files:
             path = self._folder / f"{next(self._names)}.dcm"
             try:
                 path.write_bytes(data)
             except OSError as error:  # the PACS is told, but it is not at fault
                 self._disk_error = error
-                return False
+                raise
             self.files[uid] = path
-        return True
