@@ -1,6 +1,5 @@
 """The figures that set a model beside radiologists and real diagnoses."""
 
-import csv
 import json
 
 import numpy as np
@@ -8,14 +7,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from mvcnet.tables import write_table
+from tests.support.tables import rows_of
 
 # Its cubes and outlines have flipped axes, which makes a mask's reader look for the scan.
 FLIPPED = "LIDC-IDRI-0671"
-
-
-def rows_of(table):
-    with table.open() as file:
-        return list(csv.DictReader(file))
 
 
 def test_real_readers_and_diagnoses_are_scored_beside_the_model(cli, real_data, tmp_path):

@@ -1,6 +1,5 @@
 """An evaluation says which class is positive, scores only new patients, and shows its errors."""
 
-import csv
 import json
 import re
 
@@ -22,6 +21,7 @@ from mvcnet_training.evaluation.remembering import RememberingOutliner
 from mvcnet_training.networks.checkpoint import load_checkpoint
 from mvcnet_training.recipes.recipe import Rating
 from tests.support.checks import refused
+from tests.support.tables import rows_of
 
 
 @pytest.fixture(autouse=True)
@@ -33,11 +33,6 @@ def briefly(monkeypatch):
 
 def figures_in(folder):
     return json.loads((folder / "evaluation.json").read_text())
-
-
-def rows_of(path):
-    with path.open() as file:
-        return list(csv.DictReader(file))
 
 
 def two_classes(yes, no):
