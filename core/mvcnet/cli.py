@@ -1,5 +1,7 @@
 """The `mvcnet` command. The other packages add their subcommands through entry points."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -96,6 +98,8 @@ def _join_negatives(arguments: Sequence[str]) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status. A refusal is printed as one line."""
+    # Python's last collections, through all the loaded modules, take a quarter of a short command.
+    atexit.register(gc.freeze)
     parser = ArgumentParser(prog="mvcnet", description="CT lesion diagnosis, for research.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
