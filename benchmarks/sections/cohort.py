@@ -4,9 +4,10 @@ import os
 import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet
 
-from benchmarks.sections.commands import command
+from benchmarks.sections.commands import command, compile_as_installed
 from benchmarks.setting import scan_and_lesion
 from benchmarks.timing import compare
 from mvcnet.printing import aligned
@@ -36,6 +37,7 @@ pyarrow.parquet.write_table(results, sys.argv[3])
 
 
 def run(folder: Path) -> None:
+    compile_as_installed()
     scan, lesion = scan_and_lesion(folder)
     center = dict(zip(("x_mm", "y_mm", "z_mm"), lesion.center_lps_mm, strict=True))
     for number in range(1000):
@@ -57,20 +59,24 @@ def _measure(title: str, table: Path, folder: Path, baselines: dict, is_long: bo
         for workers, output in outputs.items()
     } | baselines
     if is_long:
-        _once_each(title, contenders)
+        _with_the_call_alone(title, contenders)
     else:
         compare(title, contenders, 3)
     alone, shared = map(pyarrow.parquet.read_table, outputs.values())
     assert alone == shared and alone["error"].null_count == len(alone)
 
 
-def _once_each(title: str, contenders: dict) -> None:
-    rows, yardsticks = [["", "The process", "The call alone, with its workers' start"]], []
-    for name, contender in contenders.items():
-        started = time.perf_counter()
-        printed = contender().stdout
-        seconds = [time.perf_counter() - started, *map(float, printed.split())]
-        yardsticks = yardsticks or seconds
+def _with_the_call_alone(title: str, contenders: dict, rounds: int = 3) -> None:
+    times: dict[str, list] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            started = time.perf_counter()
+            printed = contender().stdout
+            times[name].append([time.perf_counter() - started, *map(float, printed.split())])
+    medians = {name: np.median(found, axis=0) for name, found in times.items()}
+    yardsticks = next(iter(medians.values()))
+    rows = [["", "The process", "The call alone, with its workers' start"]]
+    for name, seconds in medians.items():
         pairs = zip(seconds, yardsticks, strict=False)
         rows.append([f"  {name}", *(f"{own:.1f} s, {first / own:.2f}x" for own, first in pairs)])
-    print(f"{title}, one run each\n{aligned(rows)}", flush=True)
+    print(f"{title}, medians of {rounds}\n{aligned(rows)}", flush=True)

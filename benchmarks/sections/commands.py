@@ -1,5 +1,6 @@
 """Start-up, memory, and the commands as whole processes."""
 
+import compileall
 import subprocess
 import sys
 import time
@@ -9,6 +10,9 @@ import httpx
 import numpy as np
 import psutil
 
+import mvcnet
+import mvcnet_client
+import mvcnet_server
 from benchmarks.setting import scan_and_lesion
 from benchmarks.timing import compare
 from mvcnet.tables import write_table
@@ -23,7 +27,14 @@ def command(*arguments: object):
     )
 
 
+def compile_as_installed() -> None:
+    """pip compiles a wheel. A checkout under PYTHONDONTWRITEBYTECODE would do so at every start."""
+    for package in (mvcnet, mvcnet_client, mvcnet_server):
+        compileall.compile_dir(package.__path__[0], quiet=1)
+
+
 def run(folder: Path) -> None:
+    compile_as_installed()
     scan, lesion = scan_and_lesion(folder)
     starts = []
     for _ in range(6):
