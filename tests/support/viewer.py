@@ -1,8 +1,13 @@
 """Drives the viewer as a user does."""
 
+import re
 from pathlib import Path
 
 from playwright.sync_api import expect
+
+from mvcnet.schema import Diagnosis
+
+DIAGNOSE = "POST /v1/diagnose"
 
 expect.set_options(timeout=60_000)
 
@@ -97,3 +102,24 @@ def drag(page, start, end):
     page.mouse.down()
     page.mouse.move(*end, steps=4)
     page.mouse.up()
+
+
+def marked(page, *points):
+    for point in points:
+        click(page, point)
+        wait_for_answers(page)
+
+
+def expect_lesions(page, sizes):
+    """The list has these numbers, each with its ball's diameter to within 2 mm."""
+    near = ["|".join(map(str, range(size - 2, size + 3))) for size in sizes.values()]
+    patterns = [rf"^{number} ({mm})(\.\d)? mm" for number, mm in zip(sizes, near, strict=True)]
+    expect(tabs(page)).to_have_text(list(map(re.compile, patterns)))
+
+
+def alert(page):
+    return page.get_by_role("alert")
+
+
+def shown_result(page):
+    return Diagnosis.model_validate_json(downloaded(page, "JSON")[1].read_bytes()).lesions[0]
