@@ -159,3 +159,12 @@ def test_a_split_zip_is_refused_as_such_and_not_as_damaged(tmp_path):
     parts = {path.name: path.read_bytes() for path in tmp_path.glob("a.z*")}
     assert len(parts) > 1
     assert_refused(parts, "unsupported_encoding", "split zip")
+
+
+def test_a_member_whose_size_was_lost_is_not_taken_for_an_empty_file():
+    data = bytearray(zipped(SLICES | {"empty": b""}))
+    np.testing.assert_allclose(views_of(in_memory("a.zip", bytes(data))), EXPECTED, atol=0.1)
+    size_at = data.index(b"PK\x01\x02") + 24  # in the directory's first entry
+    data[size_at : size_at + 4] = bytes(4)
+    with refused("damaged_file", "no size"):
+        views_of(in_memory("a.zip", bytes(data)))

@@ -42,6 +42,9 @@ def read_directory(
     # ZipFile takes all that follows a corrupt length for one entry's comment, and says nothing.
     if len(entries) < end.entries:
         raise file.damaged(f"its directory lists only {len(entries)} of its {end.entries} entries")
+    # Empty members are never opened, so this one would be a missing slice.
+    if any(e.CRC and not e.file_size and not e.filename.endswith("/") for e in entries):
+        raise file.damaged("its directory gives no size for a member that has contents")
     return entries
 
 
