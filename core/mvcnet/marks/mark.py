@@ -2,6 +2,7 @@
 
 import csv
 import struct
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,9 +58,14 @@ class Mark:
 
     def is_called(self, name: str) -> bool:
         """Tell whether a caller means this mark: by its name in any case, or by its label value."""
-        wanted = name.strip().casefold()
+        wanted = _folded(name.strip())
         is_label_value = self.label_value is not None and wanted == str(self.label_value)
-        return is_label_value or wanted == self.name.casefold()
+        return is_label_value or wanted == _folded(self.name)
+
+
+def _folded(name: str) -> str:
+    """An accent may be one character with its letter, or follow it, as macOS writes it."""
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 @contextmanager

@@ -25,7 +25,8 @@ _TO_LPS = {"LPS": np.ones(3), "1": np.ones(3), "RAS": RAS_TO_LPS, "0": RAS_TO_LP
 # Slicer keeps a carriage return that it once read as part of a cell, and writes it back mid-row.
 # So one ends a line only where a comment, or an id and three numbers, come next.
 _RETURN_BEFORE_A_LINE = re.compile(r"\r(?=#|[^,\r\n]{1,200}(,[-+.\deE ]{1,40}){3})")
-_CONTROL_POINT_HEADER = re.compile(r'"?label("?[,;\t]"?)(l\1p|r\1a)\1s\b')
+_CONTROL_POINT_HEADER = re.compile(r"^label([,;\t])(l\1p|r\1a)\1s\b", re.MULTILINE)
+_MOST_CHARACTERS_TO_HEADER = 4096
 
 
 def json_marks(text: str, file_name: str) -> Iterator[Mark]:
@@ -114,15 +115,16 @@ def fcsv_marks(text: str, name: str) -> Iterator[Mark]:
 
 
 def is_control_point_table(text: str) -> bool:
-    """Tell whether text begins as the table does to which Slicer exports control points."""
-    return bool(_CONTROL_POINT_HEADER.match(text))
+    """Tell whether text has the header of the table to which Slicer exports control points."""
+    start = text[:_MOST_CHARACTERS_TO_HEADER].lower().replace("\r", "\n")
+    return bool(_CONTROL_POINT_HEADER.search(start.replace('"', "").replace(" ", "")))
 
 
 def control_point_marks(data: bytes, name: str) -> Iterator[Mark]:
     """Yield a mark for each placed point of such a table, whose columns name its frame."""
     for row in parse_table(data, name, Columns(["label"], numeric=tuple("lpras"))):
         axes = "".join(list(row.headers)[1:4])
-        if row.cells.get("defined") != "0":
+        if "defined" not in row.cells or row.number("defined"):
             position = [row.number(axis) for axis in axes]
             yield _point(row.cells.get("label", ""), position, _to_lps(axes, name))
 
