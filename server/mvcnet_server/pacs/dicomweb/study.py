@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import httpx
 from multipart import parse_options_header
@@ -128,8 +128,7 @@ class Study:
 
     def _get(self, path: str, accepted: str, **params: str) -> httpx.Response:
         headers = {"Accept": accepted}
-        query = f"?{urlencode(params)}" if params else ""
-        return self.connection.call("GET", self._path + path + query, self.patience, headers)
+        return self.connection.call("GET", self._path + path, self.patience, headers, params=params)
 
     def _listed(self, reply: httpx.Response) -> list[DicomJson]:
         self.check(reply)
