@@ -50,7 +50,8 @@ def target(data):
         entries = read_directory(file, stream, POLICY.limits.check_files)
         check_readable(file, entries)
     except MvcnetError as error:
-        if "not a complete zip" in error.detail:  # the other refusals are stricter on purpose
+        # We are stricter on purpose about a broken Zip64 record, and in all other refusals.
+        if "not a complete zip" in error.detail and "Zip64" not in str(error.__cause__):
             assert theirs(data, 0) is None
         return
     for number, entry in enumerate(entries):
