@@ -1,5 +1,6 @@
 """Where the voxels of a stack of parallel slices lie in the patient."""
 
+import math
 import statistics
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -11,6 +12,7 @@ from mvcnet.geometry.points import Array, LpsArray, PixelArray, Point
 
 # Absorbs rounding, so that a crop is found to hold the very cube that it was cut for.
 _ROUNDING = 1e-6
+_MOST_SKEW = math.cos(math.radians(30))  # of the angle between rows and columns
 
 
 class Box(NamedTuple):
@@ -107,18 +109,18 @@ class Grid:
         Also returns, for both ends of slices, rows and columns (3 x 2), whether the cube
         passes beyond the grid there.
         """
-        half = side_mm / 2 - _ROUNDING
-        depth, reach = center_lps_mm @ self.normal, half * np.abs(self.normal).sum()
-        first = int(np.searchsorted(self.depths_mm, depth - reach, side="right")) - 1
-        last = int(np.searchsorted(self.depths_mm, depth + reach, side="left"))
+        deep, across, down = ((side_mm / 2 - _ROUNDING) * unit for unit in self._plane.cube_spans)
+        depth = float(center_lps_mm @ self.normal)
+        first = int(self.depths_mm.searchsorted(depth - deep, side="right")) - 1
+        last = int(self.depths_mm.searchsorted(depth + deep, side="left"))
         slices = _clipped(first, last, self.shape[0])
         pixels = (center_lps_mm - self.positions_lps_mm[slices]) @ self.lps_to_pixel
-        pixel_reach = half * np.abs(self.lps_to_pixel).sum(axis=0)
-        left, top = np.floor(pixels.min(axis=0) - pixel_reach)
-        right, bottom = np.ceil(pixels.max(axis=0) + pixel_reach)
+        columns, rows = pixels.T.tolist()
+        left, right = math.floor(min(columns) - across), math.ceil(max(columns) + across)
+        top, bottom = math.floor(min(rows) - down), math.ceil(max(rows) + down)
         box = Box(slices, _clipped(top, bottom, self.rows), _clipped(left, right, self.columns))
-        ends = np.array([(first, last), (top, bottom), (left, right)])
-        return box, np.stack([ends[:, 0] < 0, ends[:, 1] >= self.shape], axis=1)
+        ends = zip((first, top, left), (last, bottom, right), self.shape, strict=True)
+        return box, np.array([(low < 0, high >= size) for low, high, size in ends])
 
     def crop(self, box: Box) -> Self:
         """The grid of the voxels in a box."""
@@ -140,6 +142,7 @@ class _Plane(NamedTuple):
     normal: Array
     lps_to_pixel: Array
     spacing_mm: tuple[float, float]
+    cube_spans: Point  # the depth, columns and rows that a 1 mm cube along the patient's axes spans
 
 
 @lru_cache(maxsize=64)
@@ -151,7 +154,8 @@ def _plane_of(*pixel_steps_lps_mm: float) -> _Plane:
     to_pixel = np.linalg.solve(steps @ steps.T, steps).T
     normal.flags.writeable = to_pixel.flags.writeable = False
     across, down = np.linalg.norm(steps, axis=1).tolist()
-    return _Plane(normal, to_pixel, (across, down))
+    columns, rows = np.abs(to_pixel).sum(axis=0).tolist()
+    return _Plane(normal, to_pixel, (across, down), (float(np.abs(normal).sum()), columns, rows))
 
 
 def outer_faces(centers_mm: Array) -> tuple[float, float]:
@@ -160,19 +164,22 @@ def outer_faces(centers_mm: Array) -> tuple[float, float]:
     return 1.5 * first - 0.5 * second, 1.5 * last - 0.5 * before_last
 
 
-def _clipped(first: float, last: float, size: int) -> slice:
+def _clipped(first: int, last: int, size: int) -> slice:
     """From `first` to `last` within `size`, and at least two wide, as interpolation needs."""
-    start = int(min(max(first, 0), size - 2))
-    return slice(start, int(max(min(last + 1, size), start + 2)))
+    start = min(max(first, 0), size - 2)
+    return slice(start, max(min(last + 1, size), start + 2))
 
 
 def is_sound(positions_lps_mm: LpsArray, pixel_steps_lps_mm: Array) -> bool:
     """Whether these numbers can describe slices of a body: finite, in scale, not degenerate."""
-    if not (np.abs(positions_lps_mm).max() < 1e6 and np.abs(pixel_steps_lps_mm).max() < 1e3):
+    across, down = pixel_steps_lps_mm.tolist()
+    if not (np.abs(positions_lps_mm).max() < 1e6 and all(abs(mm) < 1e3 for mm in across + down)):
         return False
-    lengths = np.linalg.norm(pixel_steps_lps_mm, axis=1)
-    area = np.linalg.norm(np.cross(*pixel_steps_lps_mm))
-    return bool(lengths.min() > 1e-3 and area > 0.5 * lengths.prod())
+    lengths = math.hypot(*across), math.hypot(*down)
+    if min(lengths) <= 1e-3:
+        return False
+    cosine = sum(a * b for a, b in zip(across, down, strict=True)) / math.prod(lengths)
+    return bool(abs(cosine) < _MOST_SKEW)
 
 
 def longest_chord(points_mm: Array) -> float:

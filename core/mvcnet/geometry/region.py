@@ -124,10 +124,10 @@ class Region:
         version = numbers("mvcnet_region_version", 1)[0]
         if version not in (1, FORMAT_VERSION):
             raise ValueError(f"its format is {version:g}, and this release reads {FORMAT_VERSION}")
-        voxels = tensors["voxels_hu"].astype(np.float32)
+        voxels = tensors["voxels_hu"]
         if voxels.ndim != 3 or min(voxels.shape) < 2:
             raise ValueError("voxels_hu must have at least two slices, rows and columns")
-        if not AIR_HU <= voxels.min() <= voxels.max() <= DENSEST_HU:
+        if not AIR_HU <= float(voxels.min()) <= float(voxels.max()) <= DENSEST_HU:
             raise ValueError(f"voxels_hu must lie between {AIR_HU:g} and {DENSEST_HU:g}")
         slices, rows, columns = voxels.shape
         positions = numbers("positions_lps_mm", slices, 3)
@@ -141,4 +141,5 @@ class Region:
         if not grid.contains(center) or not (diameter is None or 0 < diameter <= MAX_DIAMETER_MM):
             raise ValueError("its centre must lie inside it, and its diameter be positive")
         scan_hash = numbers("scan_hash", SCAN_HASH_BYTES).astype(np.uint8).tobytes()
-        return cls(voxels, grid, numbers("scan_ends", 3, 2) != 0, scan_hash, center, diameter)
+        scan_ends = numbers("scan_ends", 3, 2) != 0
+        return cls(voxels.astype(np.float32), grid, scan_ends, scan_hash, center, diameter)

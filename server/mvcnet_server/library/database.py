@@ -1,7 +1,7 @@
 """Connects to SQLite or PostgreSQL, and brings the tables up to date."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +29,25 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
         """Commit the block's work or none of it. A database's failure becomes a refusal."""
+        with self._refusing_failures(), self._engine.begin() as connection:
+            yield connection
+
+    def read_number(self, sql: str) -> int:
+        """Run a query for one number on the driver itself, in a third of a transaction's time."""
+        with (
+            self._refusing_failures(),
+            closing(self._engine.raw_connection()) as connection,
+            closing(connection.cursor()) as cursor,
+        ):
+            cursor.execute(sql)
+            ((number,),) = cursor.fetchall()
+            return int(number)
+
+    @contextmanager
+    def _refusing_failures(self) -> Iterator[None]:
         try:
-            with self._engine.begin() as connection:
-                yield connection
-        except (DBAPIError, PoolTimeout) as error:
+            yield
+        except (DBAPIError, PoolTimeout, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = getattr(error, "orig", error)
             reason = getattr(cause, "sqlite_errorname", type(cause).__name__)
             log("database failure", error, reason=reason)

@@ -198,21 +198,23 @@ class SearchIndex:
         return f"/v1/reference/{number}/views.png" if self._has_pictures else None
 
     def _describe(self, rows: Array, scores: Array) -> list[Hit]:
-        found = []
-        for row, score in zip(rows, scores, strict=False):
-            key, site_id = self._columns["key"][row], self._columns["id"][row].decode()
-            reference = self._reference[-key - 1] if key < 0 else None
+        names = ("key", "id", "label", "diameter_mm", "scan")
+        columns = [self._columns[name][rows].tolist() for name in names]
+        vectors, found = self._index.reconstruct_batch(rows), []
+        for key, stored_id, label, diameter_mm, scan, vector, score in zip(
+            *columns, vectors, scores.tolist(), strict=False
+        ):
+            site_id, reference = stored_id.decode(), self._reference[-key - 1] if key < 0 else None
             lesion = SimilarLesion(
                 id=reference.id if reference else site_id,
-                similarity=min(1.0, float(score)),
-                label=self._labels[self._columns["label"][row]],
-                diameter_mm=round(float(self._columns["diameter_mm"][row]), 4),
+                similarity=min(1.0, score),
+                label=self._labels[label],
+                diameter_mm=round(diameter_mm, 4),
                 rating=reference.rating if reference else None,
                 source="reference" if reference else "site",
                 picture=self._reference_picture(-key) if reference else picture_address(site_id),
             )
-            vector = self._index.reconstruct(int(row))
-            found.append(Hit(int(key), int(self._columns["scan"][row]), vector, lesion))
+            found.append(Hit(key, scan, vector, lesion))
         return found
 
 

@@ -24,7 +24,7 @@ from mvcnet_server.library.rows import (
 )
 from mvcnet_server.library.tables import clock, erasures, lesions, regions, vectors
 
-_READ_CLOCK = sa.select(clock.c.tick)  # built once, since every search asks it
+_READ_CLOCK = str(sa.select(clock.c.tick))  # every search asks it
 _ROWS_AT_ONCE = 20_000
 _MOST_NEARBY = 64  # cubes that were saved without an origin all lie at one place
 _EXACT_FILTERS = ("label", "patient_key", "lesion_id")
@@ -118,8 +118,7 @@ class Store:
 
     def tick(self) -> int:
         """Read the clock: the tick of the latest write."""
-        with self._database.transaction() as connection:
-            return int(connection.execute(_READ_CLOCK).scalar_one())
+        return self._database.read_number(_READ_CLOCK)
 
     def changed(self, after: int, until: int) -> Iterator[Changes]:
         """Read the lesions that were added or changed in these ticks or later, a span at a time."""
