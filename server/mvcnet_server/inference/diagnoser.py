@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from mvcnet.geometry import Array, Region
-from mvcnet.model import Assessment, Engine, Manifest, assess_each
+from mvcnet.model import Assessment, Engine, Manifest
 from mvcnet.model.assessment import needs_more
 from mvcnet.model.wording import summary, suspicion
 from mvcnet.pipeline import Findings
 from mvcnet.reports.preview import png, view_sheet
 from mvcnet.schema import Finding, ModelIdentity, Options, SimilarLesion, View
 from mvcnet_server.inference.evidence import find_evidence
+from mvcnet_server.inference.turns import SharedTurns
 from mvcnet_server.telemetry import LESIONS, timed
 
 
@@ -27,12 +28,13 @@ class Diagnoser:
 
     def __init__(self, engine: Engine, lesions: Searchable) -> None:
         self._engine, self._lesions = engine, lesions
+        self._turns = SharedTurns(engine)
         self.manifest: Manifest = engine.manifest
 
     def examine(self, regions: Sequence[Region], options: Options) -> Findings:
         """Run the model on each Region, and search for similar lesions."""
         with timed("model"):
-            assessments = list(assess_each(self._engine, regions))
+            assessments = self._turns.assess(regions)
         found = [self._finding(assessment, options) for assessment in assessments]
         identity = ModelIdentity(name=self.manifest.name, fingerprint=self.manifest.fingerprint)
         return Findings(identity, found)
