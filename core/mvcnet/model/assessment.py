@@ -13,7 +13,7 @@ from mvcnet.model.engine import MAX_BATCH_SIZE, Engine, Tensors
 from mvcnet.model.graphs import LESION_SCORE, VALUE_SCORE
 from mvcnet.model.manifest import Manifest
 from mvcnet.model.outline import Outline
-from mvcnet.model.outlining import Sighting, find_outlines
+from mvcnet.model.outlining import Sighting, find_outlines, is_enough
 from mvcnet.schema import Abstention, Measurements
 
 # Where nothing was outlined and no diameter given, the views are still embedded, at this size.
@@ -137,8 +137,9 @@ def _outlined(manifest: Manifest, region: Region, sighting: Sighting | None) -> 
         )
         shown = replace(region, center_lps_mm=outline.center_lps_mm, diameter_mm=measured_mm)
         subject = Subject(shown, outline, abstention)
-    has_views = shown.covers(manifest.views.cube_side_mm(shown.diameter_mm))
-    if has_views or region.covers(manifest.widest_side_mm(given_mm)):
+    assert manifest.outliner is not None
+    side_mm = manifest.views.cube_side_mm(shown.diameter_mm)
+    if is_enough(region, manifest.outliner, side_mm, shown.center_lps_mm):
         return subject
     return _too_small(manifest, region)
 

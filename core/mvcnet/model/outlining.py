@@ -54,6 +54,11 @@ def find_outlines(engine: Engine, regions: Sequence[Region]) -> list[Sighting | 
     return [search.result for search in searches]
 
 
+def is_enough(region: Region, spec: OutlinerSpec, side_mm: float, center_lps_mm: Array) -> bool:
+    """Whether a Region holds a cube, or else all that the model may ask for."""
+    return region.covers(side_mm, center_lps_mm) or region.covers(spec.region_mm)
+
+
 def cut_field(region: Region, center_lps_mm: Array, pitch_mm: float, voxels: int) -> Array:
     """A cube of HU along the patient's z, y and x."""
     offsets_mm = (np.arange(voxels) - (voxels - 1) / 2) * pitch_mm
@@ -66,7 +71,6 @@ class _Search:
         self._place = self._place_at(region.center_lps_mm, 0)
         # A volume file may hold its slices along any of its axes.
         self._slice_step_mm = max(region.at_most(spec.voxels * spec.pitches_mm[0]).grid.spacing_mm)
-        self._has_all = region.covers(spec.region_mm)
         self._seen: dict[_Place, Sighting] = {}
         self.result: Sighting | None = None
 
@@ -74,7 +78,7 @@ class _Search:
         if self.result is not None:
             return False
         side_mm = self._spec.voxels * self._spec.pitches_mm[self._place.level]
-        return self._has_all or self._region.covers(side_mm, np.array(self._place.center_lps_mm))
+        return is_enough(self._region, self._spec, side_mm, np.array(self._place.center_lps_mm))
 
     def field_hu(self) -> Array:
         spec, center = self._spec, np.array(self._place.center_lps_mm)
