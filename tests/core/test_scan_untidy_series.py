@@ -117,6 +117,21 @@ def test_an_unusable_series_is_refused_for_its_true_cause(case, client):
             client.diagnose(images, LESION, upload=upload)
 
 
+@pytest.mark.parametrize("lost", ["ImageOrientationPatient", "Rows"])
+def test_a_slice_without_its_layout_matters_only_at_the_lesion(lost, client):
+    def without(place, images):
+        return images[:place] + changed(images[place : place + 1], [lost]) + images[place + 1 :]
+
+    tall = series(depths=np.arange(-80.0, 81, 2))
+    (expected,) = client.diagnose(tall, LESION).lesions
+    for upload in (False, True):
+        (found,) = client.diagnose(without(2, tall), LESION, upload=upload).lesions
+        assert_same_numbers(found, expected)
+        for spoiled in (without(40, tall), without(0, tall[36:])):
+            with refused("invalid_geometry", lost):
+                client.diagnose(spoiled, LESION, upload=upload)
+
+
 def test_any_slices_uid_names_a_scattered_series():
     images, hashes = scattered(series()), set()
     for named in (None, images[3].SeriesInstanceUID, images[9].SeriesInstanceUID):

@@ -57,7 +57,7 @@ class Unreadable:
         if self.header is None:
             return True
         shape = self.header.unsigned(tags.ROWS), self.header.unsigned(tags.COLUMNS)
-        return shape in (frame.shape, (0, 0)) and may_have_pixels(self.file)
+        return (shape == frame.shape or 0 in shape) and may_have_pixels(self.file)
 
 
 @dataclass(frozen=True)

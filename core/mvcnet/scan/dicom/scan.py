@@ -38,8 +38,8 @@ class DicomScan(Scan):
     def __init__(self, files: Sequence[ScanFile], series_uid: str | None, policy: Policy) -> None:
         found = SeriesIndex(files, policy.limits)
         chosen = found.choose(series_uid)
-        self._unreadable = found.unreadable_in(chosen)
-        frames, steps = single_stack(found.frames_of(chosen))
+        frames, steps, unusable = single_stack(found.frames_of(chosen))
+        self._unreadable = found.unreadable_in(chosen) + unusable
         rows, columns = frames[0].shape
         policy.limits.check_frame(rows, columns)
         positions = np.array([frame.position_lps_mm for frame in frames])

@@ -143,8 +143,8 @@ def _listed(stacks: Sequence[SeriesSummary]) -> str:
     return "; ".join(entries[:_MOST_LISTED]) or "none"
 
 
-def single_stack(frames: Sequence[Frame]) -> tuple[list[Frame], Array]:
-    """Find a series' distinct parallel frames, and their steps between columns and rows.
+def single_stack(frames: Sequence[Frame]) -> tuple[list[Frame], Array, list[Unreadable]]:
+    """Find a series' distinct parallel frames, their pixel steps, and its unusable layouts.
 
     A lone image of another layout, such as a reformat's reference image, is left out.
     """
@@ -152,8 +152,13 @@ def single_stack(frames: Sequence[Frame]) -> tuple[list[Frame], Array]:
     for frame in {_identity(frame): frame for frame in frames}.values():
         layouts[tuple(map(frame.header.values.get, _LAYOUT))].append(frame)
     stacks: list[tuple[list[Frame], Array]] = []
+    unreadable: list[Unreadable] = []
     for _, members in sorted(layouts.items(), key=lambda item: (-len(item[1]), repr(item[0]))):
-        steps = _pixel_steps(members[0])
+        try:
+            steps = _pixel_steps(members[0])
+        except MvcnetError as error:
+            unreadable.append(Unreadable(members[0].file, error, members[0].header))
+            continue
         for stack, known in stacks[:_MOST_STACKS]:
             if stack[0].shape == members[0].shape and np.abs(known - steps).max() < _SAME_STEP_MM:
                 stack.extend(members)
@@ -162,7 +167,9 @@ def single_stack(frames: Sequence[Frame]) -> tuple[list[Frame], Array]:
             stacks.append((members, steps))
     usable = [(stack, steps) for stack, steps in stacks if len(stack) > 1]
     if len(usable) == 1:
-        return usable[0]
+        return *usable[0], unreadable
+    if unreadable:
+        raise unreadable[0].error
     if len(stacks) == 1:
         raise refusal(Code.SINGLE_SLICE, "The series has a single slice. Send the whole series.")
     largest = max(len(stack) for stack, _ in stacks)
