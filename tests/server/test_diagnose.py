@@ -184,6 +184,21 @@ def test_other_malformed_requests(gateway):
     assert_problem(httpx.get(url + "s"), 404, "not_found")
 
 
+@pytest.mark.parametrize(
+    ("path", "name"), [("diagnose", "files"), ("diagnose", "annotations"), ("scans", "files")]
+)
+def test_a_path_that_curl_sends_without_its_at_sign_is_explained(gateway, path, name):
+    command = [program("curl"), "-s", "-F", f"{name}=my scans/a.zip", f"{gateway.url}/v1/{path}"]
+    problem = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert problem["code"] == "invalid_request"
+    assert f"-F {name}=@" in problem["detail"]
+
+
+def test_a_file_needs_no_name(gateway):
+    parts = [("files", (None, FILES["scan.zip"]))]
+    assert httpx.post(f"{gateway.url}/v1/diagnose", data=FIELDS, files=parts).status_code == 200
+
+
 def test_a_region_too_small_for_the_model_is_refused(client):
     with refused("region_too_small"):
         client.diagnose_regions(cut_lesions(series(), [LESION], lambda _: 12).regions, Options())

@@ -1,5 +1,6 @@
 """Receives a multipart body as it streams in, with its files in a spool."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import IO
@@ -18,6 +19,9 @@ from mvcnet_server.uploads.spool import Extent, Spool
 
 FILE_FIELDS = ("files", "regions", "annotations")
 _MAX_TEXT_BYTES, _MAX_TEXT_FIELDS = 1 << 20, 100
+_UNNAMED = "unnamed"
+_PATH = re.compile(rb"[^\0-\x1f{[][^\0-\x1f]*")  # one line, and not JSON
+_MAX_PATH_BYTES = 1024
 
 Fields = dict[str, list[str]]
 
@@ -54,7 +58,20 @@ async def receive(
     except MultipartError as error:
         raise refusal(Code.MALFORMED_BODY, f"The multipart body is broken: {error}.") from error
     spool.flush()
+    _refuse_paths(receiver.upload)
     return receiver.upload
+
+
+def _refuse_paths(upload: Upload) -> None:
+    """Without its @, curl sends a file's path in place of the file."""
+    for name, files in upload.files.items():
+        short = (file for file in files if file.name == _UNNAMED and file.size <= _MAX_PATH_BYTES)
+        if any(_PATH.fullmatch(file.read()) for file in short):
+            raise refusal(
+                Code.INVALID_REQUEST,
+                f"{name} holds a line of text, not a file. With curl, put @ before the path, as "
+                f"in -F {name}=@PATH.",
+            )
 
 
 class _Receiver:
@@ -77,7 +94,7 @@ class _Receiver:
 
     def _begin(self, part: MultipartSegment) -> None:
         self._field = part.name or ""
-        self._name = base_name(part.filename or "")[-200:] or "unnamed"
+        self._name = base_name(part.filename or "")[-200:] or _UNNAMED
         self._start, self._size = self._spooled, 0
         self._header: Elements | None = None
         self._is_dropped = False
@@ -123,7 +140,7 @@ class _Receiver:
                 self.upload.fields.setdefault(self._field, []).append(text)
         elif self._is_dropped and self._header:
             self.upload.files["files"].append(without_pixels(self._name, self._size, self._header))
-        elif self._size or self._name != "unnamed":
+        elif self._size or self._name != _UNNAMED:
             self._spooled += self._spool.write(self._held or b"")
             extent = Extent(self._name, self._start, self._size)
             self.upload.extents.append(extent)
