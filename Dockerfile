@@ -1,5 +1,5 @@
 # docker build --target cpu .   or   --target gpu
-FROM python:3.11-slim AS base
+FROM python:3.14-slim AS base
 RUN useradd --uid 10001 --no-create-home mvcnet && install -d -o mvcnet -m 700 /data
 ENV MVCNET_HOST=0.0.0.0 MVCNET_DATA_DIR=/data PIP_NO_CACHE_DIR=1
 # On a read-only root, the commands have nowhere else for their temporary files.

@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
@@ -28,13 +29,14 @@ soak: setup
 
 setup: $(VENV)/.everything
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+# A venv of another Python is replaced.
+$(BIN)/python$(VERSION):
+	$(PYTHON) -m venv --clear $(VENV)
 
-$(VENV)/.serving: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.serving: pyproject.toml constraints.txt | $(BIN)/python$(VERSION)
 	$(INSTALL) ".[cpu]"
 	touch $@
 
-$(VENV)/.everything: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.everything: pyproject.toml constraints.txt | $(BIN)/python$(VERSION)
 	$(INSTALL) ".[cpu,train,triton,postgres,dev]"
 	touch $@ $(VENV)/.serving
