@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AsyncExitStack, nullcontext
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 import httpx
 
@@ -16,20 +16,17 @@ from mvcnet_client.client import Client
 from mvcnet_client.remote_gateway import RETRIES, TIMEOUT_SECONDS, Connection, RemoteGateway
 from mvcnet_client.session import DEFAULT_URL
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 _CALLS_AT_ONCE = 32  # as many as a gateway admits by default
 # In a call's thread: the caller's loop, and a future that is done once the caller stops waiting.
 _caller: contextvars.ContextVar[tuple[asyncio.AbstractEventLoop, Future[None]]]
 _caller = contextvars.ContextVar("caller")
 
 
-def _awaitable(
+def _awaitable[**P, T](
     call: Callable[Concatenate[Client, P], T],
-) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
     @functools.wraps(call)
-    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def method(self: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         has_left: Future[None] = Future()
         context.run(_caller.set, (loop, has_left))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -14,7 +14,7 @@ from mvcnet.marks import Marks, MarkSource, read_marks
 from mvcnet.scan import ScanSource
 from mvcnet.schema import Diagnosis, Lesion, Options
 
-Lesions: TypeAlias = Lesion | Mapping[str, Any] | Sequence[Lesion | Mapping[str, Any]]
+type Lesions = Lesion | Mapping[str, Any] | Sequence[Lesion | Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Question:
     """All that a call to `diagnose` asks about its scan."""
 
     lesions: Sequence[Lesion]
-    annotations: "MarkSource | None"
+    annotations: MarkSource | None
     mark_names: tuple[str, ...]
     diameter_mm: float | None
     series_uid: str | None
@@ -80,7 +80,7 @@ def check_regions(regions: Sequence[Region], extras: object, kind: type) -> None
 
 def targets_of(
     lesions: Sequence[Lesion],
-    annotations: "MarkSource | None",
+    annotations: MarkSource | None,
     diameter_mm: float | None,
     mark_names: Sequence[str],
 ) -> pipeline.Targets:

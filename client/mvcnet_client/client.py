@@ -99,10 +99,10 @@ class Client(LibraryCalls):
 
     def diagnose(
         self,
-        scan: "ScanSource | HeldScan",
+        scan: ScanSource | HeldScan,
         lesions: Lesions = (),
         *,
-        annotations: "MarkSource | None" = None,
+        annotations: MarkSource | None = None,
         mark_names: Sequence[str] = (),
         diameter_mm: float | None = None,
         series_uid: str | None = None,
@@ -167,7 +167,7 @@ class Client(LibraryCalls):
         similar_max_diameter_mm: float | None = None,
         workers: int = 1,
         progress: bool | None = None,
-    ) -> "pyarrow.Table":
+    ) -> "pyarrow.Table":  # noqa: UP037  (inspect.signature would look for the name)
         """Diagnose each row of a lesion table, and return the table with the results beside it.
 
         `table` is a path, a pandas or polars DataFrame, a pyarrow Table, a list of dicts or a dict

@@ -14,7 +14,7 @@ from mvcnet.schema import Diagnosis, HeldScan, Labelling, Options, PacsRequest, 
 from mvcnet.schema.library import Import, ImportedLesion, LesionFilter, StoredLesions
 from mvcnet_client.call_arguments import Question
 
-Opener = Callable[[], AbstractContextManager["Gateway"]]
+type Opener = Callable[[], AbstractContextManager[Gateway]]
 
 
 class Gateway(Protocol):
@@ -31,7 +31,7 @@ class Gateway(Protocol):
     def served_model(self) -> ServedModel:
         """Say which model answers now, and what runs where."""
 
-    def diagnose_whole(self, scan: "ScanSource | HeldScan", question: Question) -> Diagnosis:
+    def diagnose_whole(self, scan: ScanSource | HeldScan, question: Question) -> Diagnosis:
         """Diagnose a scan that the gateway itself reads."""
 
     def diagnose_regions(self, regions: Sequence[Region], options: Options) -> Diagnosis:

@@ -32,7 +32,7 @@ class LibraryCalls:
         scan: ScanSource,
         lesions: Lesions = (),
         *,
-        annotations: "MarkSource | None" = None,
+        annotations: MarkSource | None = None,
         mark_names: Sequence[str] = (),
         diameter_mm: float | None = None,
         series_uid: str | None = None,

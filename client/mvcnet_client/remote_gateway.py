@@ -61,7 +61,7 @@ class RemoteGateway:
         """Say which model answers now, and what runs where."""
         return self.examiner.fetch_manifest()
 
-    def diagnose_whole(self, scan: "ScanSource | HeldScan", question: Question) -> Diagnosis:
+    def diagnose_whole(self, scan: ScanSource | HeldScan, question: Question) -> Diagnosis:
         """Upload a scan, or name a held one, and have it diagnosed."""
         if isinstance(question.annotations, Marks):
             raise refusal(Code.INVALID_REQUEST, "To upload annotations, give their files.")

@@ -4,7 +4,7 @@ import os
 import ssl
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -12,8 +12,6 @@ from pydantic import BaseModel, ValidationError
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.schema import Problem
 from mvcnet_client.form import Form
-
-Reply = TypeVar("Reply", bound=BaseModel)
 
 DEFAULT_URL = "http://localhost:8080"
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
@@ -84,7 +82,9 @@ class Session:
                 time.sleep(min(wait, _LONGEST_WAIT_SECONDS))
         raise failure
 
-    def ask(self, reply: type[Reply], method: str, path: str, **request: Any) -> Reply:
+    def ask[Reply: BaseModel](
+        self, reply: type[Reply], method: str, path: str, **request: Any
+    ) -> Reply:
         """Send a request, and parse its answer as `reply`."""
         response = self.send(method, path, **request)
         try:

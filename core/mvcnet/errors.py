@@ -18,7 +18,7 @@ from typing import Any, Self
 class MvcnetError(Exception):
     """A refusal: `code` is stable, and `detail` names the cause and the remedy."""
 
-    def __init__(self, code: "Code", detail: str) -> None:
+    def __init__(self, code: Code, detail: str) -> None:
         super().__init__(code, detail)
         self.code = code
         self.detail = detail

@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 
     from mvcnet.reports.dicom import Filing, Report
 
-Targets = Sequence[Lesion] | Marks
-Refusals = Mapping[int, MvcnetError]
+type Targets = Sequence[Lesion] | Marks
+type Refusals = Mapping[int, MvcnetError]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Cut:
     scan: ScanFacts
     placements: Sequence[Placement]
     regions: Sequence[Region]
-    images: Sequence["Dataset"] = ()  # the header of each lesion's nearest image, for a report
+    images: Sequence[Dataset] = ()  # the header of each lesion's nearest image, for a report
     passed_over: Sequence[PassedOver] = ()
 
 
@@ -55,7 +55,7 @@ class Outcome:
     """A diagnosis, and beside it the DICOM reports that were asked for."""
 
     diagnosis: Diagnosis
-    reports: Sequence["Report"] = ()
+    reports: Sequence[Report] = ()
 
     def as_reply(self) -> Diagnosis:
         """Put the reports into the diagnosis, in base64, as a caller receives them."""
@@ -88,7 +88,7 @@ def diagnose(
     series_uid: str | None = None,
     policy: Policy | None = None,
     timed: Callable[[str], AbstractContextManager[object]] = nullcontext,
-    filing: "Filing | None" = None,
+    filing: Filing | None = None,
 ) -> Outcome:
     """Diagnose lesions of one scan, and write their reports if `options` include them."""
     with_report = "report" in options.include
@@ -102,7 +102,7 @@ def diagnose(
 
 
 def _with_reports(
-    examiner: Examiner, scan: Scan, cut: Cut, options: Options, filing: "Filing | None"
+    examiner: Examiner, scan: Scan, cut: Cut, options: Options, filing: Filing | None
 ) -> Outcome:
     """The reports need the outlines, whether or not the caller asked for them."""
     from mvcnet.reports.dicom import build_reports  # pydicom is slow to load
@@ -122,7 +122,7 @@ def _examine_all(
 ) -> tuple[Cut, Findings]:
     """One refused lesion refuses all. Only a report needs the wider Regions kept."""
     regions, findings, models = list(cut.regions), {}, []
-    cuts: CutsByIndex = dict(enumerate(map(CutLesion, cut.placements, regions)))
+    cuts: CutsByIndex = dict(enumerate(map(CutLesion, cut.placements, regions, strict=True)))
     for index, examined in examine_each(examiner, scan, [cuts], lambda _: options):
         if isinstance(examined, MvcnetError):
             raise examined

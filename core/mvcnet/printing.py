@@ -13,7 +13,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Lay out rows of text in columns."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in cells)
 
 
 def counted(count: int, noun: str) -> str:

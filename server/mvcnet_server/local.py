@@ -54,7 +54,7 @@ class _LibraryOnDemand:
     def exists(self) -> bool:
         return bool(self._settings.database_url) or self._settings.library_file.exists()
 
-    def open(self) -> "Library":
+    def open(self) -> Library:
         from mvcnet_server.library.library import Library  # SQLAlchemy is slow to load
 
         with self._opening:
@@ -91,7 +91,7 @@ class LocalGateway:
         }
         return ServedModel(**dict(self._engine.manifest), runtime=runtime)
 
-    def diagnose_whole(self, scan: "ScanSource | HeldScan", question: Question) -> Diagnosis:
+    def diagnose_whole(self, scan: ScanSource | HeldScan, question: Question) -> Diagnosis:
         """Diagnose a scan where it lies, since there is nowhere to upload it to."""
         source = self._held_files(scan) if isinstance(scan, HeldScan) else scan
         return question.answer(self.examiner, source)

@@ -160,6 +160,14 @@ def test_a_loaders_worker_cuts_its_own_ranks_share(recipe, examples, monkeypatch
     assert len(batch.members) == 10 and batch.diameters_mm.tolist() == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_gpus_workers_are_sent_no_copy_of_the_lesions(recipe, examples):
+    batches = Batches(examples, blueprint_for(recipe, examples), recipe.stages[0], [0])
+    batches.unpicklable = lambda: None
+    (batch,) = loop._loader(batches, range(3, 4), workers=1)
+    assert np.array_equal(batch.inputs, batches[3].inputs)
+
+
 def test_sgd_trains_an_encoder_whose_first_turn_comes_late(recipe, examples, tmp_path):
     network = MVCNet(blueprint_for(recipe, examples))
     before = [encoder.layers[0].weight.clone() for encoder in network.encoders]

@@ -83,7 +83,7 @@ def given(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
-def lesions_given(args: Namespace, has_marks: object) -> list["Lesion"]:
+def lesions_given(args: Namespace, has_marks: object) -> list[Lesion]:
     """Build the lesion that the flags describe, or none if marks stand in its place."""
     from mvcnet.schema import Lesion
 
@@ -93,7 +93,7 @@ def lesions_given(args: Namespace, has_marks: object) -> list["Lesion"]:
     return [] if has_marks else [Lesion(**center, **given(args, "diameter_mm"))]
 
 
-def connect(args: Namespace) -> "Client":
+def connect(args: Namespace) -> Client:
     """Open a client for the gateway at --server."""
     from mvcnet_client.client import Client
 

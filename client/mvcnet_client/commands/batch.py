@@ -67,7 +67,7 @@ def _saying_what_is_kept(journal: Journal, keys: Sequence[str]) -> Iterator[None
     """A run that stops leaves no output, so its user would take the finished rows for lost."""
     try:
         yield
-    except (KeyboardInterrupt, MvcnetError):
+    except KeyboardInterrupt, MvcnetError:
         journalled = journal.read()
         kept = sum(key in journalled for key in keys)
         if kept:

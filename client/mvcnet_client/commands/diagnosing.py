@@ -91,7 +91,7 @@ def _options(args: Namespace) -> dict[str, Any]:
     }
 
 
-def _open_gateway(args: Namespace) -> AbstractContextManager["Gateway"]:
+def _open_gateway(args: Namespace) -> AbstractContextManager[Gateway]:
     if args.server is None:
         from mvcnet_client.gateway import open_local
 
@@ -101,7 +101,7 @@ def _open_gateway(args: Namespace) -> AbstractContextManager["Gateway"]:
     return open_remote(Connection(args.server))
 
 
-def _show(diagnosis: "Diagnosis", args: Namespace, sources: Sequence[str] = ()) -> None:
+def _show(diagnosis: Diagnosis, args: Namespace, sources: Sequence[str] = ()) -> None:
     """Save the files that were asked for, unless one of them may not be, and print the result."""
     from mvcnet.scan.opening import files_to_upload
     from mvcnet_client import rendering

@@ -2,14 +2,11 @@
 
 import sys
 from functools import partial
-from typing import TypeVar
 
 from mvcnet.schema import Diagnosis, Options
 from mvcnet.schema.diagnosis import show_with
 from mvcnet_client.gateway import Gateway
 from mvcnet_client.notebook.cards import Sketch, diagnosis_html, lesion_html
-
-SomeOptions = TypeVar("SomeOptions", bound=Options)
 
 
 def is_notebook() -> bool:
@@ -18,7 +15,7 @@ def is_notebook() -> bool:
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
-def with_pictures(options: SomeOptions) -> SomeOptions:
+def with_pictures[SomeOptions: Options](options: SomeOptions) -> SomeOptions:
     """In a notebook, also ask for the views and the outline. Elsewhere nobody would see them."""
     if not is_notebook():
         return options

@@ -8,7 +8,7 @@ from mvcnet.errors import MvcnetError
 from mvcnet.model import Manifest
 from mvcnet.schema import LesionResult
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 PLACE = ("x_mm", "y_mm", "z_mm", "diameter_mm")
 NEIGHBOURS = ("similar_lesion_ids", "similar_labels", "similarities")

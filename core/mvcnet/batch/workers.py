@@ -26,10 +26,10 @@ from mvcnet.schema import Options
 from mvcnet.tables import Row, group_by_scan
 
 # Opens, in another process, the examiner that this one has. It must survive pickling.
-ExaminerOpener = Callable[[], AbstractContextManager[Examiner]]
-_RowsByIndex = dict[int, Row]
+type ExaminerOpener = Callable[[], AbstractContextManager[Examiner]]
+type _RowsByIndex = dict[int, Row]
 # What a worker made of a scan: its records, the gateway's failure, or nothing if it was lost.
-_Outcome = list[tuple[int, Record]] | Exception | None
+type _Outcome = list[tuple[int, Record]] | Exception | None
 
 _LOG = logging.getLogger("mvcnet")
 # Each worker has a core to itself, so its libraries' own threads could only get in the way.
@@ -55,7 +55,7 @@ class Job:
             ):
                 waiting.remove(indexes[at])
                 yield indexes[at], record_of(result, self.manifest, self.with_vectors)
-        except (MvcnetError, CancelledError):  # the gateway has failed, or the caller has left
+        except MvcnetError, CancelledError:  # the gateway has failed, or the caller has left
             raise
         except Exception as error:
             code = Code.NO_SCAN if isinstance(error, OSError) else Code.INTERNAL_ERROR
@@ -66,7 +66,7 @@ class Job:
 
 def each_record(
     job: Job, rows: _RowsByIndex, examiner: Examiner, reopen: ExaminerOpener, workers: int
-) -> Generator[tuple[int, Record], None, None]:
+) -> Generator[tuple[int, Record]]:
     """Yield each row's index and record as it is done, by `workers` processes, this one among them.
 
     A scan stays with one process, which asks the model just as it would if it were alone.
@@ -104,7 +104,7 @@ def _shared(
                 if isinstance(outcome, Exception):
                     raise outcome
                 yield from job.records(examiner, scan) if outcome is None else outcome
-        except (KeyboardInterrupt, SystemExit, MvcnetError):
+        except KeyboardInterrupt, SystemExit, MvcnetError:
             waiting.clear()
             yield from _finished(ended)
             raise

@@ -54,7 +54,7 @@ class Grid:
         return -normal if normal @ travel < 0 else normal
 
     @cached_property
-    def _plane(self) -> "_Plane":
+    def _plane(self) -> _Plane:
         return _plane_of(*self.pixel_steps_lps_mm.ravel().tolist())
 
     @cached_property

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 Point = tuple[float, float, float]
 
 LpsPoint = Annotated[Point, "mm towards the patient's left, back and head, as in DICOM"]

@@ -20,7 +20,7 @@ DENSEST_HU = 32767.0
 SCAN_HASH_BYTES = 16
 
 # From a lesion's diameter, if known, to the side of the cube that is cut around it, both in mm.
-CubeSide = Callable[[float | None], float]
+type CubeSide = Callable[[float | None], float]
 
 
 def hash_scan(identity: str) -> bytes:

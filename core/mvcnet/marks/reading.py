@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeAlias
 
 from mvcnet.errors import Code, refusal
 from mvcnet.marks.files import annotation_files
@@ -24,7 +23,7 @@ from mvcnet.scan import Limits, Policy, ScanFile, ScanSource
 from mvcnet.scan.volume import VOLUME_SUFFIXES, Volume, open_volume
 from mvcnet.tables import decoded, is_packed_table
 
-MarkSource: TypeAlias = "ScanSource | Marks"
+type MarkSource = ScanSource | Marks
 
 MAX_ANNOTATION_BYTES = 1 << 28
 _MAX_TEXT_BYTES = 1 << 24

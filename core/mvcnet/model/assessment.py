@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import batched
 
 import numpy as np
 
@@ -56,8 +56,7 @@ class Assessment(Subject):
 
 def assess_each(engine: Engine, regions: Iterable[Region]) -> Iterator[Assessment]:
     """Assess any number of Regions, a batch at a time."""
-    waiting = iter(regions)
-    while batch := list(islice(waiting, MAX_BATCH_SIZE)):
+    for batch in batched(regions, MAX_BATCH_SIZE, strict=False):
         with engine.turn:
             found = assess(engine, batch)
         yield from found

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array
@@ -15,8 +15,6 @@ from mvcnet.model.graphs import ENSEMBLE, FUSED, OUTLINER, Graph, in_rounds, joi
 from mvcnet.model.manifest import Manifest
 
 Device = Literal["cpu", "cuda"]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _THREADED_FROM_PIXELS = 100
 
@@ -29,7 +27,7 @@ class EmbeddedEngine(Engine):
         super().__init__(manifest, f"ONNX Runtime on {device}" + (", fused" if is_fused else ""))
         self._device = device
         if device == "cpu":  # more callers than cores only evict each other from the caches
-            self.turn = threading.Semaphore(os.cpu_count() or 1)
+            self.turn = threading.Semaphore(os.process_cpu_count() or 1)
         calls = manifest.calls
         if is_fused:
             calls[ENSEMBLE] = [joined(calls[ENSEMBLE], FUSED)]
@@ -64,13 +62,13 @@ class EmbeddedEngine(Engine):
         return {name: values for name, values in tensors.items() if name not in batch}
 
 
-def _each(
+def _each[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], in_threads: bool
 ) -> list[Result]:
     if not in_threads or len(items) == 1:
         return list(map(function, items))
     # A pool that outlived the call would hang in a process that the caller forks.
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
+    with ThreadPoolExecutor(os.process_cpu_count()) as threads:
         return list(threads.map(function, items))
 
 

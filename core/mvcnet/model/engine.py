@@ -10,7 +10,7 @@ from mvcnet.geometry import Array
 from mvcnet.model.graphs import DIAMETER, ENSEMBLE
 from mvcnet.model.manifest import Manifest
 
-Tensors = Mapping[str, Array]
+type Tensors = Mapping[str, Array]
 
 MAX_BATCH_SIZE = 64
 

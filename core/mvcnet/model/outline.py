@@ -91,7 +91,7 @@ class Outline:
         """The longest diameter in any axial plane, and the width across it in that plane."""
         planes = self.shares[self.shares.max(axis=(1, 2)) >= _DIAMETER_SHARE]
         # One picture of all the planes, a blank row apart, is traced faster than each alone.
-        apart = np.zeros(np.add(planes.shape, (0, 2, 0)))
+        apart: Array = np.zeros(np.add(planes.shape, (0, 2, 0)))
         apart[:, 1:-1] = planes
         edge = np.vstack(_contours(apart.reshape(-1, apart.shape[2]), _DIAMETER_SHARE))
         edge = edge[np.argsort(edge[:, 1])]

@@ -68,5 +68,5 @@ def read_picture(repository: Path, number: int) -> bytes:
     try:
         with zipfile.ZipFile(repository / _PICTURES_FILE) as archive:
             return archive.read(f"{number}.png")
-    except (FileNotFoundError, KeyError):
+    except FileNotFoundError, KeyError:
         raise refusal(Code.NOT_FOUND, "The model has no picture with this number.") from None

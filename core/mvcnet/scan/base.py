@@ -43,7 +43,7 @@ class CutLesion(NamedTuple):
     region: Region
 
 
-CutsByIndex = dict[int, CutLesion | MvcnetError]
+type CutsByIndex = dict[int, CutLesion | MvcnetError]
 
 
 class _Plan(NamedTuple):
@@ -80,7 +80,7 @@ class Scan(ABC):
     def _with_index(self, placement: Placement) -> Placement:
         """Add the centre in the scan's own pixels or voxels."""
 
-    def image_header(self, placement: Placement) -> "Dataset":
+    def image_header(self, placement: Placement) -> Dataset:
         """The whole header of the image nearest to a lesion."""
         raise refusal(Code.REPORT_NEEDS_DICOM, "A DICOM report needs DICOM input, not a volume.")
 

@@ -34,7 +34,7 @@ class Header:
         """Give an element's numbers, or None unless it has exactly `count` finite ones."""
         try:
             numbers = tuple(map(float, self.parts(tag)))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             return None
         return numbers if len(numbers) == count and math.isfinite(sum(numbers)) else None
 

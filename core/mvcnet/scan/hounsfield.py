@@ -6,14 +6,11 @@ real CT gives, so a small field that shows too little is let through.
 """
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import AIR_HU, DENSEST_HU, Array, Grid
-
-T = TypeVar("T")
 
 _PATCH_PIXELS, _PATCHES_ACROSS = 4, 32
 _WANTED_PATCHES, _LEAST_SLICES = 3000, 3
@@ -28,7 +25,7 @@ _HARMLESS_CEILING_HU = 1000
 _HIGHEST_AIR_HU = -950
 
 
-def judged_slices(slices: Sequence[T], grid: Grid) -> list[T]:
+def judged_slices[T](slices: Sequence[T], grid: Grid) -> list[T]:
     """Pick the few slices, evenly spread, whose values are to be judged."""
     each = len(_patch_indexes(grid.rows)) * len(_patch_indexes(grid.columns))
     count = min(len(slices), max(_LEAST_SLICES, _WANTED_PATCHES // each))
@@ -145,7 +142,7 @@ def _windowed(pixels: Array) -> str | None:
         piled = np.count_nonzero(distances == 0)
         near = distances[(distances > 0) & (distances <= 60)]
         _, counts = np.unique(near, return_counts=True)
-        if len(counts) >= 3 and piled >= max(20, 0.001 * pixels.size, 3 * counts.max()):
+        if len(counts) >= 3 and piled >= max(20, 0.001 * pixels.size, 3 * int(counts.max())):
             side = "above" if inwards < 0 else "below"
             return f"they are cut off {side} {end:g}, as by a window or by a shift after clipping"
     return None

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.scan.archives import unpacked
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from pydicom import Dataset
     from SimpleITK import Image
 
-_Item: TypeAlias = "str | os.PathLike[str] | Dataset | ScanFile"
-ScanSource: TypeAlias = "_Item | Iterable[_Item] | ScanArray | Image | Nifti1Pair | Scan"
+type _Item = str | os.PathLike[str] | Dataset | ScanFile
+type ScanSource = _Item | Iterable[_Item] | ScanArray | Image | Nifti1Pair | Scan
 
 
 @contextmanager
@@ -90,7 +90,7 @@ def _wrong_type(source: object) -> MvcnetError:
     return refusal(Code.NO_SCAN, f"The type {kind} is not taken here. {remedy}")
 
 
-def _encoded(dataset: "Dataset") -> ScanFile:
+def _encoded(dataset: Dataset) -> ScanFile:
     buffer = io.BytesIO()
     dataset.save_as(buffer, implicit_vr=None if hasattr(dataset, "file_meta") else True)
     return in_memory(f"instance {dataset.get('InstanceNumber')}", buffer.getvalue())

@@ -5,21 +5,19 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from mvcnet.errors import Code, refusal
-
-T = TypeVar("T")
 
 
 class NativeRunner(Protocol):
     """Runs native decoders, in this process or apart from it."""
 
-    def __call__(self, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+    def __call__[T](self, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
         """Call a module-level function with each job's arguments."""
 
 
-def run_in_threads(function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+def run_in_threads[T](function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
     """Run decoders in this process, which suits a user's own files."""
     if len(jobs) == 1:
         return [function(*jobs[0])]

@@ -17,7 +17,7 @@ _SPARE_MEMBERS, _LEAST_MEMBER_BYTES = 16, 1024
 
 
 # Fills the start of a buffer from an offset, and says with how many bytes.
-ReadAt = Callable[[memoryview, int], int]
+type ReadAt = Callable[[memoryview, int], int]
 
 
 def skip_to(stream: IO[bytes], offset: int) -> None:

@@ -60,7 +60,7 @@ class Labelling(Input):
         names = [name for name in Labelling.model_fields if name in self.model_fields_set]
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
-    def contradicts(self, other: "Labelling") -> bool:
+    def contradicts(self, other: Labelling) -> bool:
         """Tell whether the two give different labels or patients, as one lesion cannot have."""
         pairs = (self.label, other.label), (self.patient_key, other.patient_key)
         return any(mine and theirs and mine != theirs for mine, theirs in pairs)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 # Column names; a tuple stands for any one of its names.
-Required = Sequence[str | tuple[str, ...]]
+type Required = Sequence[str | tuple[str, ...]]
 
 
 @dataclass(frozen=True)

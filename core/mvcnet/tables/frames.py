@@ -82,5 +82,5 @@ def _typed(cells: Any) -> Any:
 
     try:
         return pyarrow.array(cells, from_pandas=True)
-    except (pyarrow.ArrowException, OverflowError):
+    except pyarrow.ArrowException, OverflowError:
         return None

@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.scan import Limits
-from mvcnet.schema import CENTER_FIELDS, Lesion
+from mvcnet.schema import CENTER_FIELDS, Input, Lesion
 from mvcnet_server.api.multipart_body import FILE_FIELDS, Fields, Upload
-from mvcnet_server.uploads.submission import Extras, ScanChoice, Submission
+from mvcnet_server.uploads.submission import ScanChoice, Submission
 
 _LIST_FIELDS = (*CENTER_FIELDS, "include")
 _JSON_FIELDS = ("lesions", "metadata")
@@ -21,7 +21,9 @@ _FILE_DESCRIPTIONS = {
 }
 
 
-def parse_form(upload: Upload, extras: type[Extras], limits: Limits) -> Submission[Extras]:
+def parse_form[Extras: Input](
+    upload: Upload, extras: type[Extras], limits: Limits
+) -> Submission[Extras]:
     """Check an upload's fields, and sort them into the scan, its lesions and `extras`."""
     known = {*ScanChoice.model_fields, *Lesion.model_fields, "lesions", *extras.model_fields}
     unknown = upload.fields.keys() - known

@@ -23,7 +23,7 @@ _UNNAMED = "unnamed"
 _PATH = re.compile(rb"[^\0-\x1f{[][^\0-\x1f]*")  # one line, and not JSON
 _MAX_PATH_BYTES = 1024
 
-Fields = dict[str, list[str]]
+type Fields = dict[str, list[str]]
 
 
 @dataclass

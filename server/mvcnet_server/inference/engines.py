@@ -13,7 +13,9 @@ def open_engine(settings: Settings) -> Engine:
     if settings.triton is None:
         engine = EmbeddedEngine(settings.model_repository, manifest, settings.device)
         if settings.device == "cpu":  # the workers share the cores
-            engine.turn = threading.Semaphore(max(1, (os.cpu_count() or 1) // settings.workers))
+            engine.turn = threading.Semaphore(
+                max(1, (os.process_cpu_count() or 1) // settings.workers)
+            )
         return engine
     from mvcnet_server.inference.triton import TritonEngine
 

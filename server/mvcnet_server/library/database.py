@@ -101,7 +101,7 @@ def _create_engine(settings: Settings) -> sa.Engine:
         url = sa.make_url(settings.database_url.get_secret_value())
         if url.get_backend_name() not in ("postgres", "postgresql"):
             raise ValueError
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise refusal(
             Code.INVALID_SETTINGS, "The database URL must be postgresql://USER:PASSWORD@HOST/NAME."
         ) from None

@@ -18,7 +18,7 @@ from mvcnet.model import Device, ReferenceLesion, read_reference
 from mvcnet.schema import Options, SimilarLesion
 
 # Database key (negative for a reference lesion), id, label, diameter, scan hash, patient key.
-Entry = tuple[int, str, str | None, float, bytes, str | None]
+type Entry = tuple[int, str, str | None, float, bytes, str | None]
 
 _COLUMNS: dict[str, Any] = {
     "key": np.int64,

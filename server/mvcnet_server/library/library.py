@@ -84,7 +84,7 @@ class Library:
             for region in regions:
                 needed_diameter(region.diameter_mm)
         kept = [region.at_most(stored_side_mm(region.diameter_mm)) for region in regions]
-        return list(map(Arrival, kept, embed(self._engine, kept), each))
+        return list(map(Arrival, kept, embed(self._engine, kept), each, strict=True))
 
     def relabel(self, lesion_id: str, labelling: Labelling) -> StoredLesion:
         """Change the fields that `labelling` gives."""

@@ -10,7 +10,7 @@ from mvcnet_server.library.identity import Known, are_alike, marks_agree, shows_
 from mvcnet_server.library.index import ROUNDING_DISTANCE, Hit, SearchIndex, scan_number
 
 # From keys and the query to the identities of those lesions, and of any at the query's place.
-LookUp = Callable[[Sequence[int], Region], list[Known]]
+type LookUp = Callable[[Sequence[int], Region], list[Known]]
 
 _SPARE_HITS = 3
 _MOST_DIAMETER_RATIO = 1.25

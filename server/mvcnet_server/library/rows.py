@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -15,8 +15,6 @@ from mvcnet_server.library.embedding import Embedding, Findings
 from mvcnet_server.library.identity import PROBE_TYPE, Identity, Known, probe_of
 from mvcnet_server.library.index import picture_address
 from mvcnet_server.library.tables import CENTER_COLUMNS, clock, lesions, marks, regions, vectors
-
-T = TypeVar("T")
 
 # The condition that a lesion was marked inside a box.
 IN_BOX = sa.and_(
@@ -124,7 +122,7 @@ def box_around(center_lps_mm: Array, reach_mm: float) -> dict[str, float]:
     return lows | {f"high_{name}": at + reach_mm for name, at in center.items()}
 
 
-def first_or_refuse(found: Sequence[T]) -> T:
+def first_or_refuse[T](found: Sequence[T]) -> T:
     """Take what a query found of one lesion."""
     if not found:
         raise refusal(Code.NOT_FOUND, "The library has no lesion with this id.")

@@ -10,7 +10,7 @@ from pydicom.tag import Tag
 from mvcnet.errors import Code, MvcnetError, refusal
 
 _LAST_TAG = Tag("OtherPatientIDsSequence")
-PatientIds = frozenset[str]
+type PatientIds = frozenset[str]
 
 
 def known_ids(values: Iterable[object]) -> PatientIds:

@@ -13,11 +13,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any
 
 from mvcnet.errors import Code, MvcnetError, refusal
-
-T = TypeVar("T")
 
 _MOST_WORKERS = 8
 
@@ -50,11 +48,11 @@ class IsolatedRunner:
 
     def __init__(self, memory_bytes: int, timeout_seconds: float) -> None:
         self._memory_bytes, self._timeout_seconds = memory_bytes, timeout_seconds
-        count = min(max(os.cpu_count() or 1, 2), _MOST_WORKERS)
+        count = min(max(os.process_cpu_count() or 1, 2), _MOST_WORKERS)
         self._threads = ThreadPoolExecutor(count)
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
 
-    def __call__(self, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
+    def __call__[T](self, function: Callable[..., T], jobs: Sequence[tuple[Any, ...]]) -> list[T]:
         return list(self._threads.map(lambda job: self._run(function, job), jobs))
 
     def _run(self, function: Callable[..., Any], job: tuple[Any, ...]) -> Any:
@@ -64,7 +62,7 @@ class IsolatedRunner:
             if not worker.connection.poll(self._timeout_seconds):
                 raise TimeoutError
             outcome = worker.connection.recv()
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except EOFError, OSError, pickle.UnpicklingError:
             worker.stop()
             raise refusal(
                 Code.DAMAGED_FILE,

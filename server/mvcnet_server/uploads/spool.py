@@ -30,7 +30,7 @@ class Extent:
     start: int
     size: int
 
-    def in_spool(self, spool: "IO[bytes] | Spool") -> ScanFile:
+    def in_spool(self, spool: IO[bytes] | Spool) -> ScanFile:
         """The file, read from its place in the spool. Threads can read one spool at once."""
         read_at = spool.read_at if isinstance(spool, Spool) else partial(_read_file_at, spool)
         return ScanFile(self.name, self.size, partial(window, read_at, self.start, self.size))

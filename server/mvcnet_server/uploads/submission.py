@@ -1,14 +1,11 @@
 """What a caller sent to be diagnosed or stored, apart from how it travelled."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from pydantic import Field
 
 from mvcnet.scan import ScanFile
 from mvcnet.schema import Diameter, Input, Lesion, MarkChoice, Text
-
-Extras = TypeVar("Extras", bound=Input)
 
 
 class ScanChoice(MarkChoice):
@@ -23,7 +20,7 @@ class ScanChoice(MarkChoice):
 
 
 @dataclass(frozen=True)
-class Submission(Generic[Extras]):
+class Submission[Extras: Input]:
     """A scan with lesions or marks, or else regions; and their options or labels."""
 
     choice: ScanChoice

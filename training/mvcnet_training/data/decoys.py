@@ -10,7 +10,7 @@ from mvcnet.geometry import Array
 from mvcnet_training.data.fields import Block
 
 Kind = Literal["vessel", "blob", "wall", "any"]
-Decoys = dict[Kind, Array]  # indexes into a block, points x 3
+type Decoys = dict[Kind, Array]  # indexes into a block, points x 3
 
 CLEARANCE_MM = 4.0  # a point nearer than this to a lesion may be meant for it
 _LUNG_HU, _DENSE_HU = -600, -450

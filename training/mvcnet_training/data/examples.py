@@ -180,7 +180,7 @@ def _held_mm(region: Region) -> float:
 
 def with_label_fraction(examples: Sequence[Example], fraction: float, seed: int) -> list[Example]:
     """Keep this share of each class's labels, and of the other lesions' ratings."""
-    order = np.random.default_rng(seed).permutation(len(examples))
+    order = np.random.default_rng(seed).permutation(len(examples)).tolist()
     kept: set[int] = set()
     for label in {example.label for example in examples}:
         members = [index for index in order if examples[index].label == label]

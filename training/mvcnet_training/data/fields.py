@@ -70,7 +70,7 @@ def cut_field(block: Block, pose: Pose, side: int, with_mask: bool = True) -> Fi
     ]
     within = [(at > -0.5) & (at < size - 0.5) for at, size in zip(indexes, shape, strict=True)]
     is_scanned = (within[2][:, None] & within[0] & within[1]).reshape(side, side, side)
-    rows, columns, slices = map(_mirrored, indexes, shape)
+    rows, columns, slices = map(_mirrored, indexes, shape, strict=True)
     span = slice(int(slices.min()), min(int(slices.max()) + 2, shape[2]))
     slice_weights = np.maximum(0, 1 - np.abs(slices[:, None] - np.arange(span.start, span.stop)))
     top, left = (

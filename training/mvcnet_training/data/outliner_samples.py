@@ -77,7 +77,7 @@ class Sampler:
         if rng.random() < 0.06:
             return _varied(*self._synthetic(rng, is_lesion=True), 1, 0.7, rng)
         # Large lesions are rare and vary most, so they are drawn more often.
-        drawn = rng.integers(len(self._lesions), size=3 if rng.random() < 0.2 else 1)
+        drawn = rng.integers(len(self._lesions), size=3 if rng.random() < 0.2 else 1).tolist()
         lesion = max((self._lesions[index] for index in drawn), key=lambda one: one.extent_mm)
         level = self._spec.level_for(lesion.extent_mm)
         if rng.random() < 0.55:  # the last pass, at the centroid
@@ -104,7 +104,7 @@ class Sampler:
         sources: Sequence[Outlined | Background] = self._scans if in_scan else self._lesions
         chances = _KIND_CHANCES_IN_SCANS if in_scan else _KIND_CHANCES_NEAR_LESIONS
         kind = _KINDS[rng.choice(len(_KINDS), p=chances)]
-        for index in rng.permutation(len(sources)):
+        for index in rng.permutation(len(sources)).tolist():
             source = sources[index]
             decoys = self._decoys[source][kind]
             if len(decoys):

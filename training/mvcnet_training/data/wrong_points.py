@@ -100,7 +100,8 @@ class Background:
             }
         sizes = repeat(None) if diameters_mm is None else rng.choice(diameters_mm, count)
         return {
-            way: list(filter(None, map(self.at, points, sizes))) for way, points in ways.items()
+            way: list(filter(None, map(self.at, points, sizes, strict=False)))
+            for way, points in ways.items()
         }
 
 

@@ -25,7 +25,7 @@ from mvcnet_training.recipes.recipe import Rating
 
 _CLEAR_OF_MIDPOINT = 0.5  # a mean rating nearer than this gives no label
 
-Figures = dict[str, dict[str, Any]]
+type Figures = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def with_readers(
     return figures | (_ratings(np.array(ratings), rating[1]) if rating and ratings else {})
 
 
-_Drawing = tuple[Array, float, float]  # a mask, its volume and its longest diameter
+type _Drawing = tuple[Array, float, float]  # a mask, its volume and its longest diameter
 
 
 def _left_out(readers: Sequence[Any]) -> list[tuple[Any, list[Any]]]:
@@ -121,7 +121,7 @@ def _of_reader(example: Example, line: Row, folder: Path) -> _Drawing:
 
 def _errors(drawing: _Drawing, truth: _Drawing) -> tuple[float, float, float]:
     drawn, true = drawing[0] >= 0.5, truth[0] >= 0.5
-    dice = 2 * (drawn & true).sum() / max(1, drawn.sum() + true.sum())
+    dice = 2 * (drawn & true).sum() / max(1, int(drawn.sum() + true.sum()))
     return dice, abs(drawing[1] / truth[1] - 1), abs(drawing[2] - truth[2])
 
 

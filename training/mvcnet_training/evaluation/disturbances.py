@@ -13,7 +13,7 @@ from mvcnet_training.data.examples import SPHERE_DIAMETER, Example
 from mvcnet_training.data.wrong_points import random_directions
 
 # From a lesion and the way in which it was first given, to another way.
-Disturbance = Callable[[Example, Region, np.random.Generator], Region]
+type Disturbance = Callable[[Example, Region, np.random.Generator], Region]
 
 DIAMETER_GIVEN = "diameter given"
 _NOISE_HU, _NOISE_GRAIN_MM = 100, 0.8

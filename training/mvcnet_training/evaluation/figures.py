@@ -17,7 +17,7 @@ FORMAT_VERSION = 2
 MODEL = "model"
 _SIZE_BANDS_MM = (0, 6, 10, 20, np.inf)
 
-Runs = dict[str, list[Run]]  # by method, one a seed
+type Runs = dict[str, list[Run]]  # by method, one a seed
 
 
 def scored_rows(truth: Array, run: Run) -> Array:

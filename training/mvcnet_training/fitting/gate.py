@@ -73,7 +73,8 @@ def _points(
         for where, share in _SCAN_POINTS_A_LESION.items():
             count = max(50, share * len(examples) // len(backgrounds))
             points = background.random_points(where, count, rng)
-            for found in filter(None, map(background.at, points, rng.choice(diameters, count))):
+            sizes = rng.choice(diameters, count)
+            for found in filter(None, map(background.at, points, sizes, strict=True)):
                 yield False, found.crop(2 * spec.cube_side_mm(found.diameter_mm))
 
 

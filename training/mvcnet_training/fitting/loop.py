@@ -52,7 +52,7 @@ def minimise(
     """Step on `objective(batches[step])`, saving to `state` now and then to resume from it."""
     device = ranks.device()
     steps = range(_restore(state, objective, optimizers), schedule.steps)
-    loader = DataLoader(batches, None, sampler=steps, num_workers=_worker_count(device))
+    loader = _loader(batches, steps, _worker_count(device))
     shared = ranks.distributed(objective)
     in_bfloat16 = schedule.mixed_precision and _has_bfloat16(device)
     save_due = time.monotonic() + SAVE_EVERY_SECONDS
@@ -98,6 +98,14 @@ def fit_once(network: nn.Module, result: Path, fit: Callable[[Path], None]) -> N
         with explaining_full_disk(result), replacing(result) as partial:
             save_file(network.state_dict(), partial)
         state.unlink(missing_ok=True)
+
+
+def _loader(batches: Dataset[Any], steps: range, workers: int) -> DataLoader[Any]:
+    # Forked workers share the lesions' voxels. By Python's default, each would be sent a copy.
+    start = "fork" if workers and sys.platform == "linux" else None
+    return DataLoader(
+        batches, None, sampler=steps, num_workers=workers, multiprocessing_context=start
+    )
 
 
 def _worker_count(device: torch.device) -> int:

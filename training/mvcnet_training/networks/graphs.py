@@ -26,7 +26,7 @@ from mvcnet_training.networks.gate import MIN_LESION_SCORE
 from mvcnet_training.networks.outliner import MIN_OUTLINER_SCORE, OUTLINER_SPEC
 from mvcnet_training.networks.value_check import MIN_VALUE_SCORE
 
-Named = Mapping[str, Tensor]
+type Named = Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)

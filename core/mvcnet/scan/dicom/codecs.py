@@ -62,7 +62,7 @@ def decode(frame: Encoded, rows: slice = slice(None)) -> Array:
             stored = np.frombuffer(decode_rle(data, frame.dtype), frame.dtype)
             return stored.reshape(frame.shape)[rows]
         stored = getattr(imagecodecs, f"{codec}_decode")(data)
-    except (RuntimeError, ValueError, IndexError, MemoryError):
+    except RuntimeError, ValueError, IndexError, MemoryError:
         raise damaged(frame.file_name, "its compressed pixel data cannot be decoded") from None
     if stored.shape != frame.shape:
         raise damaged(frame.file_name, "its pixel data does not fit its rows and columns")

@@ -64,7 +64,7 @@ _FIRST_READ_BYTES, _MAX_VALUE_BYTES = 1 << 13, 256
 MAX_HEADER_BYTES = 1 << 25
 _MOST_KNOWN_STEPS = 1 << 12
 
-Values = dict[int, Any]
+type Values = dict[int, Any]
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def read_elements(file: ScanFile, before: int) -> Elements | None:
             except struct.error:
                 if size >= MAX_HEADER_BYTES or size > 1024 * len(data):
                     raise file.damaged("it ends before its pixels begin") from None
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 raise file.damaged("its header is corrupt") from None
             size *= 8
             data += stream.read(size - len(data))

@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import batched, groupby
 from typing import IO
 
 import numpy as np
@@ -35,7 +35,7 @@ def read_stored(
         for _, of_file in groupby(in_file_order, key=lambda frame: id(frame.file))
         for found in _read_file(list(of_file), rows_of)
     )
-    while batch := list(islice(pending, max(1, _BATCH_BYTES // (2 * pixels)))):
+    for batch in batched(pending, max(1, _BATCH_BYTES // (2 * pixels)), strict=False):
         jobs = [(data, rows_of(frame)) for frame, data in batch if isinstance(data, Encoded)]
         decoded = iter(run_native(decode, jobs) if jobs else ())
         for frame, data in batch:

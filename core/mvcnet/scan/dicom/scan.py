@@ -145,7 +145,7 @@ class DicomScan(Scan):
             if found.could_be_beside(self.frames[0]):
                 raise found.error
 
-    def image_header(self, placement: Placement) -> "Dataset":
+    def image_header(self, placement: Placement) -> Dataset:
         """Read the whole header of the image nearest to a lesion."""
         import pydicom
 
@@ -230,4 +230,4 @@ def _check_zeroed(frames: Sequence[Frame], voxels_hu: Array, is_zero: Array) -> 
         shows = ~is_zero & (voxels_hu.max(axis=2) > _DENSER_THAN_AIR_HU)
         between = np.logical_or.accumulate(shows) & np.logical_or.accumulate(shows[::-1])[::-1]
         if len(found := np.flatnonzero((is_zero & between).any(axis=1))):
-            raise frames[found[0]].file.damaged("rows of its pixels are all zero")
+            raise frames[int(found[0])].file.damaged("rows of its pixels are all zero")

@@ -8,7 +8,7 @@ import numpy as np
 
 from mvcnet.geometry import AIR_HU, DENSEST_HU, Array
 
-Lattice = tuple[Array, ...]  # the chosen slices, rows and columns
+type Lattice = tuple[Array, ...]  # the chosen slices, rows and columns
 
 _SMALL_VOXELS = 1 << 20
 _MOST_VOXELS = 1 << 24

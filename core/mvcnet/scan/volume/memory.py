@@ -172,7 +172,7 @@ def _parsed_axes(axes: object) -> tuple[Array, Array]:
 def _three_numbers(values: Any, name: str) -> Array:
     try:
         numbers = np.array(values, float).reshape(3)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = np.full(3, np.nan)
     if not np.isfinite(numbers).all():
         raise refusal(Code.INVALID_GEOMETRY, f"{name} must be three finite numbers.")

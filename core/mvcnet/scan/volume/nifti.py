@@ -34,7 +34,7 @@ _COLOUR_CHANNELS = {128: 3, 2304: 4}
 _MM_IN_UNIT = {1: 1000.0, 3: 0.001}
 _EXTENSION_FLAG_BYTES = 4
 
-_Fields = dict[str, tuple[Any, ...]]
+type _Fields = dict[str, tuple[Any, ...]]
 
 
 def read_nifti_layout(file: ScanFile) -> Layout:

@@ -10,12 +10,13 @@ from pydantic import BaseModel
 
 from mvcnet.errors import MvcnetError
 from mvcnet.geometry import CubeSide
+from mvcnet.schema import Input
 from mvcnet_server.api.forms import parse_form, parse_lesions
 from mvcnet_server.api.multipart_body import Fields, receive
 from mvcnet_server.service import Service
 from mvcnet_server.uploads.sieve import Sieve
 from mvcnet_server.uploads.spool import Spool
-from mvcnet_server.uploads.submission import Extras, Submission
+from mvcnet_server.uploads.submission import Submission
 
 
 def service_of(request: Request) -> Service:
@@ -30,7 +31,7 @@ def json_reply(model: BaseModel, status: int = 200) -> Response:
 
 
 @asynccontextmanager
-async def lesion_form(
+async def lesion_form[Extras: Input](
     request: Request, extras: type[Extras], side_mm: CubeSide
 ) -> AsyncIterator[Submission[Extras]]:
     """Receive a form that names lesions. Its files last until the block ends."""

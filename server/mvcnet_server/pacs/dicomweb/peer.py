@@ -119,6 +119,6 @@ def _asked_seconds(headers: httpx.Headers) -> float | None:
 def _date(text: str) -> datetime | None:
     try:
         date = parsedate_to_datetime(text)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return date if date.tzinfo else date.replace(tzinfo=UTC)

@@ -14,7 +14,7 @@ from mvcnet_server.pacs.dicomweb.connection import DICOM_JSON, Connection
 from mvcnet_server.pacs.dicomweb.peer import CUT_SHORT, Patience
 
 # One attribute a key, which is its tag in hexadecimal (PS3.18, F).
-DicomJson = dict[str, Any]
+type DicomJson = dict[str, Any]
 
 _MULTIPART = 'multipart/related; type="application/dicom"; transfer-syntax=*'
 _SINGLE_PART = "application/dicom; transfer-syntax=*"
@@ -153,7 +153,7 @@ class Study:
     def _refusing_nonsense(self) -> Iterator[None]:
         try:
             yield
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except AttributeError, LookupError, TypeError, ValueError:
             what = "sent a reply that is not DICOMweb. Check its url"
             raise self.connection.error(Code.PACS_BAD_REPLY, what) from None
 

@@ -18,7 +18,7 @@ from mvcnet_training.data.datasets import lidc, listed
 from mvcnet_training.data.datasets.entry import Entry
 from mvcnet_training.data.examples import MOST_INSPECTED, Example
 
-_Cells = dict[str, object]
+type _Cells = dict[str, object]
 
 _READERS = {
     "lidc": lidc.lidc,

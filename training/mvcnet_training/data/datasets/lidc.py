@@ -156,7 +156,7 @@ def _mean_mask(group: Sequence[_Outline], grid: Grid) -> tuple[Grid, Array] | No
     if not len(voxels):
         return None
     low = np.maximum(voxels.min(axis=0) - 1, 0)
-    box = Box(*map(slice, low, np.minimum(voxels.max(axis=0) + 2, grid.shape)))
+    box = Box(*map(slice, low, np.minimum(voxels.max(axis=0) + 2, grid.shape), strict=True))
     shares = np.zeros(box.shape, np.float32)
     np.add.at(shares, tuple((voxels - low).T), 1 / len(group))
     return grid.crop(box), shares

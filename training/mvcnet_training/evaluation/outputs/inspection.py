@@ -25,7 +25,7 @@ def three_views(region: Region) -> Array:
 
 def inspect_points(examples: Sequence[Example], sheet: Output) -> str:
     """Write a contact sheet, and say how many points the shipped model finds empty."""
-    order = np.random.default_rng(0).permutation(len(examples))
+    order = np.random.default_rng(0).permutation(len(examples)).tolist()
     sample = [examples[index] for index in order[:MOST_INSPECTED]]
     engine = TorchEngine(load_checkpoint("shipped"))
     found = assess_each(engine, (replace(e.as_whole_scan(), diameter_mm=None) for e in sample))

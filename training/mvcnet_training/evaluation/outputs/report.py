@@ -20,7 +20,7 @@ from mvcnet_training.evaluation.outputs.inspection import three_views
 from mvcnet_training.evaluation.outputs.predictions import worst_errors
 from mvcnet_training.evaluation.scoring import Evaluation
 
-Table = tuple[str, list[list[str]]]
+type Table = tuple[str, list[list[str]]]
 
 _TSNE_LESIONS = 30
 _ERRORS_SHOWN = 12

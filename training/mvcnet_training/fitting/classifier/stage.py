@@ -105,7 +105,7 @@ def learning_rate(stage: Stage, step: int, steps_per_epoch: int, steps: int) -> 
 
 def _lay_out(network: MVCNet, layout: torch.memory_format) -> None:
     """Convolutions train twice as fast with their channels last; files need the usual order."""
-    network.encoders.to(memory_format=layout)  # type: ignore[call-overload]
+    network.encoders.to(memory_format=layout)
 
 
 def _optimizer(objective: _Objective, stage: Stage) -> torch.optim.Optimizer:

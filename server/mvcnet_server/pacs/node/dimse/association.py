@@ -32,7 +32,7 @@ _PENDING = (0xFF00, 0xFF01)
 _NOT_ASKED_FOR = 0x0124
 
 # Given an instance's UID and file, it says whether that is one which was asked for.
-Take = Callable[[str, bytes], bool]
+type Take = Callable[[str, bytes], bool]
 
 
 class Context(NamedTuple):

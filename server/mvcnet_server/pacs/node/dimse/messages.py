@@ -28,7 +28,7 @@ _ELEMENT = struct.Struct("<HHI")
 _FRAGMENT = struct.Struct(">IBB")  # the length of what follows it, a context's ID, and these flags
 _OF_A_COMMAND, _LAST = 0b01, 0b10
 
-Command = Mapping[int, int | str]
+type Command = Mapping[int, int | str]
 
 
 class Fragment(NamedTuple):

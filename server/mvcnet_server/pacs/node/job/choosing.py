@@ -20,7 +20,7 @@ from mvcnet_server.pacs.node.queue import WHOLE_FILE, Line, MarkKey, Result, Ver
 from mvcnet_server.pacs.patients import PatientIds, patient_ids
 
 # Given a series' UID and an instance's, it returns that instance's file.
-FetchInstance = Callable[[str, str], bytes]
+type FetchInstance = Callable[[str, str], bytes]
 
 
 @dataclass

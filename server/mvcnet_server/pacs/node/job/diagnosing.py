@@ -16,7 +16,7 @@ from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet.schema import Finding, Options
 from mvcnet_server.pacs.node.queue import Result, Verdict
 
-Parts = dict[Mark, list[Part]]
+type Parts = dict[Mark, list[Part]]
 _CUT_OFF = "lesion_cut_off"
 
 

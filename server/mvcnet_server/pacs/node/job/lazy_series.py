@@ -7,7 +7,7 @@ result rests on such a guess: a slice's own header is compared with it before it
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from mvcnet.scan.dicom.frames import read_contents, read_header
 from mvcnet.scan.dicom.scan import DicomScan
 from mvcnet_server.pacs.node.job.retrieval import Retrieval
 from mvcnet_server.pacs.patients import PatientIds, patient_ids_in
-
-T = TypeVar("T")
 
 _UNEVEN_STEPS = 1.5
 
@@ -58,7 +56,7 @@ class LazySeries:
         """Whether the scan that was last opened has slices whose headers were not read."""
         return bool(self._guesses)
 
-    def use(self, work: Callable[[DicomScan], T]) -> T:
+    def use[T](self, work: Callable[[DicomScan], T]) -> T:
         """Run `work` on the scan, and again whenever a fetched slice corrects the scan."""
         while True:
             try:
