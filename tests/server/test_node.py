@@ -206,7 +206,7 @@ def test_a_failed_job_stays_until_it_is_discarded(node, cli, lidc, tmp_path):
         assert second.returncode == 1 and "Another node is running" in second.stderr
     assert "Job 2 is not" in cli("pacs", "node", running.config, "--discard", 1, 2, status=1)
     assert listed(cli, running).startswith("Job 1: failed")
-    assert cli("pacs", "node", running.config, "--discard", 1) == "Discarded 1 jobs.\n"
+    assert cli("pacs", "node", running.config, "--discard", 1) == "Discarded 1 job.\n"
     assert b"LIDC-IDRI" not in (tmp_path / "node-data/jobs.sqlite").read_bytes()
 
 
@@ -420,7 +420,7 @@ def test_a_pacs_stopped_halfway_and_a_killed_node_lose_no_accepted_work(
         finally:
             orthanc.start()
         assert re.search(r"failed, .* 2 attempts\n.*\n.*pacs_unreachable", listed(cli, running))
-        assert cli("pacs", "node", running.config, "--retry") == "Queued 1 jobs again.\n"
+        assert cli("pacs", "node", running.config, "--retry") == "Queued 1 job again.\n"
         with_gateway_paused(running.start, running.stop)
         running.start()
         wait_until(lambda: running.events("job done"))

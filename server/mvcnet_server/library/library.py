@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from mvcnet.errors import Code, refusal
 from mvcnet.geometry import Array, Region, needed_diameter
 from mvcnet.model import Engine
+from mvcnet.printing import counted
 from mvcnet.schema import Labelling, Options, SimilarLesion, StoredLesion
 from mvcnet.schema.library import Addition, Import, ImportedLesion
 from mvcnet.tables import stored_side_mm
@@ -77,8 +78,9 @@ class Library:
         if len(each) != len(regions):
             raise refusal(
                 Code.INVALID_REQUEST,
-                f"There are labels or ids for {len(each)} lesions, and {len(regions)} lesions. "
-                "Send a table without other annotations, and only its rows that lie in the scan.",
+                f"There are labels or ids for {counted(len(each), 'lesion')}, and "
+                f"{counted(len(regions), 'lesion')}. Send a table without other annotations, and "
+                "only its rows that lie in the scan.",
             )
         if self._engine.manifest.outliner is None:
             for region in regions:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.geometry import Array, is_sound
+from mvcnet.printing import counted
 from mvcnet.scan.dicom import elements as tags
 from mvcnet.scan.dicom.frames import Frame, Unreadable, read_contents, read_header
 from mvcnet.scan.dicom.regrouping import scattered_stacks
@@ -139,7 +140,7 @@ class SeriesIndex:
 
 
 def _listed(stacks: Sequence[SeriesSummary]) -> str:
-    entries = [f"{s.series_uid} ({s.description!r}, {s.slices} slices)" for s in stacks]
+    entries = [f"{s.series_uid} ({s.description!r}, {counted(s.slices, 'slice')})" for s in stacks]
     return "; ".join(entries[:_MOST_LISTED]) or "none"
 
 

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from mvcnet.errors import Code, MvcnetError, refusal
 from mvcnet.geometry import Array, Grid, Region
 from mvcnet.pipeline import LesionInScan, cut_many
+from mvcnet.printing import counted
 from mvcnet.saving import Output
 from mvcnet.tables import TABLE_FILE, stored_side_mm, write_table
 from mvcnet.tables.cubes import CUBES_FOLDER, write_cube_into
@@ -43,7 +44,7 @@ def build_dataset(
     with table.file() as partial, cubes.folder() as draft:
         rows, skipped, inspected = _cut_into(draft, entries)
         write_table(partial, rows)
-    summary = f"Wrote {len(rows)} lesions to {table.path}."
+    summary = f"Wrote {counted(len(rows), 'lesion')} to {table.path}."
     if skipped:
         with failures.file() as partial:
             write_table(partial, skipped)

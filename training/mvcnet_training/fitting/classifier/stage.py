@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mvcnet.errors import Code, refusal
+from mvcnet.printing import counted
 from mvcnet_training.data.examples import Example
 from mvcnet_training.fitting import ranks
 from mvcnet_training.fitting.classifier.batches import Batch, Batches, targets_of
@@ -72,7 +73,9 @@ def run_stage(
         known = np.flatnonzero(~np.isnan(targets).all(axis=1)).tolist()
         examples, targets = [examples[index] for index in known], targets[known]
     if min(len(examples), stage.batch_size // 2 + 1) < max(2, ranks.count()):
-        raise refusal(Code.INVALID_TABLE, f"{len(examples)} lesions are too few for a batch.")
+        raise refusal(
+            Code.INVALID_TABLE, f"A batch takes more than {counted(len(examples), 'lesion')}."
+        )
     device = ranks.device()
     torch.manual_seed(np.random.default_rng(seed).integers(2**31))
     objective = _Objective(network, stage, torch.from_numpy(targets).to(device)).to(device)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from datetime import datetime
 
 from mvcnet.errors import Code, refusal
-from mvcnet.printing import aligned, printable
+from mvcnet.printing import aligned, counted, printable
 from mvcnet_server.pacs.node.config import NodeConfig
 from mvcnet_server.pacs.node.queue import FILE_NAME, STATES, Job, Jobs
 
@@ -19,13 +19,13 @@ def list_jobs(config: NodeConfig) -> None:
 
 def retry_failed(config: NodeConfig) -> None:
     """Queue the failed jobs again, and print how many."""
-    print(f"Queued {_queue(config).retry_failed()} jobs again.")
+    print(f"Queued {counted(_queue(config).retry_failed(), 'job')} again.")
 
 
 def discard_failed(config: NodeConfig, job_ids: Collection[int]) -> None:
     """Erase failed jobs whose marks need no report."""
     _queue(config).discard(job_ids)
-    print(f"Discarded {len(job_ids)} jobs.")
+    print(f"Discarded {counted(len(job_ids), 'job')}.")
 
 
 def _queue(config: NodeConfig) -> Jobs:
