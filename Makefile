@@ -12,8 +12,9 @@ demo: $(VENV)/.serving
 serve: $(VENV)/.serving
 	$(BIN)/mvcnet serve
 
+# Each process has a core, so none needs further threads for its arithmetic.
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,9 +1,9 @@
 import io
 import tempfile
+import tracemalloc
 from contextlib import ExitStack, closing
 
 import numpy as np
-import psutil
 
 from mvcnet_server.uploads.spool import Extent, Spool
 
@@ -48,10 +48,12 @@ def test_an_upload_cannot_read_what_an_earlier_one_left_in_memory():
         assert Extent("a", 0, 3).in_spool(earlier).read() == b""
 
 
-def test_most_of_a_large_uploads_memory_returns_to_the_system():
-    process, data = psutil.Process(), b"a" * MIB
+def test_most_of_a_large_uploads_memory_is_freed():
+    data = b"a" * MIB
+    tracemalloc.start()
     with closing(Spool(io.BytesIO)) as spool:
         for _ in range(160):
             spool.write(data)
-        full = process.memory_info().rss
-    assert full - process.memory_info().rss > 90 * MIB
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 65 * MIB < peak

@@ -82,7 +82,7 @@ def _regression(
 ) -> tuple[Array, Array]:
     """Features x classes, and a bias for each class."""
     mean = features.mean(axis=0)
-    fitted = LogisticRegression(C=1 / penalty, max_iter=1000).fit(features - mean, truth)
+    fitted = LogisticRegression(alpha=penalty, max_iter=1000).fit(features - mean, truth)
     slopes, intercepts = fitted.coef_, fitted.intercept_
     if len(fitted.classes_) == 2:  # it then gives only the second class's log odds
         slopes = np.vstack([-slopes, slopes]) / 2
