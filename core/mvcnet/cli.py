@@ -96,10 +96,15 @@ def _join_negatives(arguments: Sequence[str]) -> list[str]:
     return joined
 
 
+def _skip_last_collections() -> None:
+    """Save the quarter of a short command that Python spends collecting its modules at the end."""
+    if "torch" not in sys.modules:  # its extensions would print all that is left, as leaks
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status. A refusal is printed as one line."""
-    # Python's last collections, through all the loaded modules, take a quarter of a short command.
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collections)
     parser = ArgumentParser(prog="mvcnet", description="CT lesion diagnosis, for research.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

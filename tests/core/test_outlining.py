@@ -227,6 +227,7 @@ def test_an_outline_measures_an_ellipsoid_and_draws_its_cavity():
     assert depths == [2, 1, 0]
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_process_can_go_on_using_the_engine(engine, nodules):
     """Researchers hand a loaded model to multiprocessing and to PyTorch's loaders."""
     regions, forking = [nodules[2], nodules[3]], multiprocessing.get_context("fork")

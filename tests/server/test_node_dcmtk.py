@@ -83,9 +83,10 @@ def test_sent_images_are_private_bounded_and_kept_through_a_kill_until_their_job
             503,
             {"pacs": "pacs_unreachable", "gateway": "up", "disk": "up"},
         )
-        metrics = httpx.get(f"{running.status_url}/metrics").text
-        assert 'mvcnet_node_peer_up{peer="pacs"} 0.0' in metrics
-        assert 'mvcnet_node_jobs{state="failed"} 1.0' in metrics
+        metrics = f"{running.status_url}/metrics"
+        assert 'mvcnet_node_peer_up{peer="pacs"} 0.0' in httpx.get(metrics).text
+        # The second sending may have had the job tried again.
+        wait_until(lambda: 'mvcnet_node_jobs{state="failed"} 1.0' in httpx.get(metrics).text)
         running.stop()
         assert len(list(data.rglob("*.dcm"))) == 40
         modes = [path.stat().st_mode for path in (data, *data.rglob("*"))]

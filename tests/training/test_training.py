@@ -142,7 +142,8 @@ def test_two_ranks_train_the_model_that_one_does(phantom_table, tmp_path):
             "-o",
             tmp_path / name,
         ]
-        subprocess.run(command, check=True, env=environment)
+        run = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True)
+        assert run.returncode == 0 and "leaked" not in run.stderr, run.stderr
     one, two = (
         dict(load_checkpoint(tmp_path / name).network.named_parameters()) for name in ("one", "two")
     )
