@@ -61,7 +61,7 @@ def hold_back(client, monkeypatch, until):
 @pytest.mark.parametrize("kind", ["local", "client"])
 def test_two_workers_give_what_one_does(request, cohort, expected, kind, monkeypatch, tasks):
     client = request.getfixturevalue(kind)
-    here = hold_back(client, monkeypatch, until=lambda: len(tasks) > 3)
+    here = hold_back(client, monkeypatch, until=lambda: len(tasks) > 8)
     assert client.diagnose_table(cohort, workers=2) == expected
     assert 0 < len(here) < 23 and not workers_of(psutil.Process())
     with refused("invalid_request", "workers"):
@@ -140,6 +140,17 @@ def test_ctrl_c_keeps_what_a_worker_has_finished(local, cohort, expected, monkey
     done = [index for index, row in enumerate(rows) if row["error_code"] != "interrupted"]
     assert len(done) >= 6 and 0 not in done
     assert [rows[index] for index in done] == expected.take(done).to_pylist()
+    assert not workers_of(psutil.Process())
+
+
+def test_ctrl_c_does_not_wait_for_a_stalled_worker(local, cohort, monkeypatch, tasks):
+    def interrupt(*_):
+        wait_until(lambda: len(tasks) > 8)
+        workers_of(psutil.Process())[0].suspend()
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(local.examiner, "examine", interrupt)
+    assert "interrupted" in local.diagnose_table(cohort, workers=2)["error_code"].to_pylist()
     assert not workers_of(psutil.Process())
 
 

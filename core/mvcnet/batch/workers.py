@@ -183,9 +183,9 @@ class _OtherProcess:
             _LOG.warning("A worker cannot start, and the rest go on without it: %s", error)
 
     def close(self) -> None:
-        """End the process. One that may be reading a scan first removes its temporary files."""
+        """End the process at once. Its temporary files have no names, so none is left behind."""
         self._is_closed = True
-        self._pool.shutdown(kill_workers=not self._opened.done())
+        self._pool.shutdown(kill_workers=True)
 
 
 class _Worker:
