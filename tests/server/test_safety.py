@@ -114,6 +114,25 @@ def test_each_limit_is_enforced(strict):
     assert post(strict.url, FIELDS, FILES).status_code == 200
 
 
+def test_a_large_upload_to_a_wrong_path_is_told_of_the_path(gateway):
+    reply = httpx.post(f"{gateway.url}/v1/diagnosis", files={"files": bytes(2_000_000)})
+    assert reply.status_code == 404
+
+
+def test_an_upload_that_offers_http_2_is_answered_and_keeps_its_connection(gateway):
+    offer = {
+        "Connection": "Upgrade, HTTP2-Settings",
+        "Upgrade": "h2c",
+        "HTTP2-Settings": "AAEAAEAA",
+    }
+    headers = offer | {"Content-Type": REQUEST.headers["content-type"]}
+    with closing(http.client.HTTPConnection(gateway.url.removeprefix("http://"))) as connection:
+        for _ in range(2):
+            connection.request("POST", "/v1/diagnose", BODY, headers)
+            reply = connection.getresponse()
+            assert json.load(reply)["lesions"] and not reply.will_close
+
+
 def test_overload_is_a_503_while_the_probes_answer_and_the_sdk_waits_it_out(strict):
     stalled = [begin_upload(strict) for _ in range(3)]
     busy = wait_until(lambda: (r := httpx.get(f"{strict.url}/v1/model")).is_error and r)

@@ -26,10 +26,11 @@ class Body:
         self._waiting_since = 0.0
         self._consume: Callable[[bytes], None] | None = None
         self._error: Exception | None = None
-        self._check_size(int(Headers(scope=scope).get("content-length", 0)))
+        self._announced = int(Headers(scope=scope).get("content-length", 0))
 
     async def receive(self) -> Message:
         """Wait for the next ASGI message."""
+        self._check_size(self._announced)  # only now, so that a wrong path is told as that
         self._waiting_since = self._clock()
         while True:
             deadline, received = self._waiting_since + self._allowance_seconds, self._received

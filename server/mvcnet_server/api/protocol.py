@@ -1,12 +1,15 @@
-"""What the gateway adds to uvicorn's HTTP: a time-out for headers, and a short way for bodies."""
+"""Adds to uvicorn's HTTP a time-out for headers, declined upgrades, and a short way for bodies."""
 
 import asyncio
+import re
 from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from mvcnet_server.api.body import SCOPE_KEY, Body
 from mvcnet_server.settings import load_settings
+
+_UPGRADE_OR_END_OF_HEADERS = re.compile(rb"\r\n(?:(upgrade):|\r\n)", re.IGNORECASE)
 
 
 class GatewayProtocol(HttpToolsProtocol):
@@ -20,6 +23,13 @@ class GatewayProtocol(HttpToolsProtocol):
         super().connection_made(transport)
         GatewayProtocol._seconds = self._seconds or load_settings().idle_timeout_seconds
         self._wait_for_headers()
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        """Hide an offer to upgrade, such as Java's of HTTP/2, at which httptools drops the body."""
+        found = _UPGRADE_OR_END_OF_HEADERS.search(data) if self._timer else None
+        if found and found[1]:  # a name of the same length moves no byte of any body
+            data = b"".join((data[: found.start(1)], b"Ignored", data[found.end(1) :]))
+        super().data_received(data)
 
     def on_headers_complete(self) -> None:
         """Stop the timer; the body has its own."""
@@ -50,3 +60,4 @@ class GatewayProtocol(HttpToolsProtocol):
     def _stop_waiting(self) -> None:
         if self._timer:
             self._timer.cancel()
+        self._timer = None
