@@ -30,9 +30,9 @@ soak: setup
 
 setup: $(VENV)/.everything
 
-# A venv of another Python is replaced.
 $(BIN)/python$(VERSION):
-	$(PYTHON) -m venv --clear $(VENV)
+	@test ! -e $(VENV)/pyvenv.cfg || { echo "$(VENV) is not of Python $(VERSION). Remove it, or name another folder with VENV="; exit 1; }
+	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.serving: pyproject.toml constraints.txt | $(BIN)/python$(VERSION)
 	$(INSTALL) ".[cpu]"
