@@ -10,6 +10,7 @@ MvcnetError
     SetupError         the installation, the settings or a model is at fault
 """
 
+import sys
 from enum import StrEnum
 from importlib.metadata import distributions
 from typing import Any, Self
@@ -151,8 +152,10 @@ def missing_extra(error: ModuleNotFoundError, extra: str) -> MvcnetError:
     # The cpu extra's wheels would overwrite the files of the GPU's, which have the same names.
     if any(distributions(name="onnxruntime-gpu")):
         extra = extra.replace("cpu", "gpu")
+    where = "In the checkout"
+    if sys.version_info >= (3, 15):  # for which ONNX Runtime has no build yet
+        where += ", and with Python 3.14"
     return refusal(
         Code.MISSING_EXTRA,
-        f"This needs {error.name}, which is not installed. In the checkout, run: "
-        f'pip install ".[{extra}]"',
+        f'This needs {error.name}, which is not installed. {where}, run: pip install ".[{extra}]"',
     )

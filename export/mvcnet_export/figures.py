@@ -35,7 +35,8 @@ def read_figures(path: Path, checkpoint: Checkpoint) -> dict[str, Any]:
         raise refusal(
             Code.INVALID_SETTINGS,
             f"{path} {mismatch}, so its figures cannot stand for this model. Run `mvcnet train` "
-            "and `mvcnet evaluate` with the same table and options, or leave out --evaluation.",
+            "and `mvcnet evaluate` with the same table and options and without --keep-seen, or "
+            "leave out --evaluation.",
         )
     return labelled | {key: figures[key] for key in _KEPT if key in figures}
 

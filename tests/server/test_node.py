@@ -268,7 +268,7 @@ def test_a_mark_that_names_another_patient_than_its_images_is_passed_over(
         assert send(*saved(tmp_path / "sent", [*segs, report, its_seg])) == 0
         wait_until(lambda: running.events("job done"))
         passed = [rest for result, rest in results(listed(cli, running)) if result == "passed over"]
-        assert len(passed) == 2 and all("PatientID is not that of" in rest for rest in passed)
+        assert len(passed) == 2 and all("is not that of the images" in rest for rest in passed)
         assert sorted(*names_in_reports(orthanc)) == ["Merged", "Nameless", "Padded"]
         delete_reports(orthanc)
         segs[0].PatientID = own_id

@@ -106,6 +106,7 @@ def test_a_query_that_ends_in_a_failure_lists_nothing():
     ("sop_class", "settings", "cause"),
     [
         (VERIFICATION, {"require_calling_aet": ["OTHER"]}, "list of modalities"),
+        (VERIFICATION, {"require_called_aet": True, "ae_title": "OTHER"}, "pacs.ae_title"),
         (FIND, {}, "none of the classes"),
     ],
 )
@@ -125,7 +126,7 @@ def test_a_peer_that_speaks_no_dicom_cannot_be_reached(answer):
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=serve, daemon=True).start()
-        with refused("pacs_unreachable"):
+        with refused("pacs_unreachable", "its DICOM port"):
             archive_at(server.getsockname()[1]).echo()
 
 

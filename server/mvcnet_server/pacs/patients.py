@@ -45,7 +45,7 @@ def other_patient(of_mark: Iterable[PatientIds], of_images: PatientIds) -> Mvcne
     if of_images and any(ids and ids.isdisjoint(of_images) for ids in of_mark):
         return refusal(
             Code.MARK_ON_OTHER_SCAN,
-            "The mark's PatientID is not that of the images which it refers to. Correct the one "
-            "that is wrong, and send the mark again.",
+            "The PatientID of the mark, or of the SEG that it refers to, is not that of the "
+            "images. Correct the files that are wrong, and send them again with the mark.",
         )
     return None

@@ -36,8 +36,10 @@ figure { display: inline-block; width: 23em; margin: 0 .5em 1em 0; vertical-alig
 def as_text(evaluation: Evaluation) -> str:
     """The evaluation's notes and tables, for a terminal."""
     tables = [f"{title}\n{aligned(rows)}" for title, rows in _tables(evaluation.figures)]
+    notes = list(_notes(evaluation.figures))
+    warning = notes[:1] if evaluation.figures["overlap"]["scored"] else []  # before any figure too
     # The first table is what the reader came for, so it goes where the screen ends.
-    return "\n\n".join([*tables[1:], "\n".join(_notes(evaluation.figures)), tables[0]])
+    return "\n\n".join([*warning, *tables[1:], "\n".join(notes), tables[0]])
 
 
 def as_html(evaluation: Evaluation) -> str:

@@ -94,15 +94,17 @@ class Association:
             with self._aborting_on_error():
                 self._negotiate(proposal)
         except (OSError, ValueError) as error:
-            hint = ", or one side does not trust the other's certificate" if tls else ""
-            raise refusal(Code.PACS_UNREACHABLE, f"The PACS cannot be reached{hint}.") from error
+            raise refusal(Code.PACS_UNREACHABLE, _why_unreachable(error, bool(tls))) from error
         self._fragments = self._arriving()
 
     def _negotiate(self, proposal: Proposal) -> None:
         self._socket.sendall(proposal.encoded)
         kind, body = self._next_pdu()
         if kind == _REJECT:
-            detail = "The PACS refused the node. Add the node to its list of modalities."
+            detail = (
+                "The PACS refused the node. Check that pacs.ae_title is its title, and that the "
+                "node's ae_title is in its list of modalities."
+            )
             raise refusal(Code.PACS_REFUSED, detail)
         if kind != _ACCEPT:
             raise ValueError("no answer to the request")
@@ -144,8 +146,13 @@ class Association:
                 self._socket.settimeout(seconds or self._seconds)
                 self._send(context_id, command, data)
                 return list(self._responses(int(command[messages.COMMAND_FIELD]), take))
+        except TimeoutError as error:
+            raise refusal(Code.PACS_UNREACHABLE, "The PACS did not answer in time.") from error
         except (OSError, ValueError) as error:
-            detail = "The PACS broke off, or did not answer in time."
+            detail = (
+                "The PACS broke off. Orthanc does so if the node is not in its list of "
+                "modalities, or may not query, retrieve or store there."
+            )
             raise refusal(Code.PACS_UNREACHABLE, detail) from error
 
     def release(self) -> None:
@@ -222,6 +229,15 @@ class Association:
                 self._socket.setblocking(False)
                 self._socket.send(_pdu(_ABORT, bytes(4)))
             raise
+
+
+def _why_unreachable(error: Exception, uses_tls: bool) -> str:
+    if isinstance(error, TimeoutError):
+        return "The PACS cannot be reached: it did not answer in time."
+    if isinstance(error, ConnectionRefusedError | socket.gaierror):
+        return "The PACS cannot be reached: nothing listens at pacs.host and pacs.port."
+    tls = "each side trusts the other's certificate" if uses_tls else "it does not demand TLS"
+    return f"The PACS cannot be reached. Check that pacs.port is its DICOM port, and that {tls}."
 
 
 def _pdu(kind: int, body: bytes) -> bytes:
