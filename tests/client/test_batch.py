@@ -1,6 +1,5 @@
 """`mvcnet batch`: its journal, its neighbours and its memory."""
 
-import csv
 import os
 import re
 import shutil
@@ -24,12 +23,9 @@ from mvcnet_server.demo.process import running_gateway
 from tests.support import phantoms
 from tests.support.checks import NODULES, assert_same_numbers, refused
 from tests.support.services import wait_until
+from tests.support.tables import rows_of
 
 HEADER = "scan,x_mm,y_mm,z_mm,diameter_mm\n"
-
-
-def rows_of(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 @pytest.fixture

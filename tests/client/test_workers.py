@@ -61,7 +61,7 @@ def hold_back(client, monkeypatch, until):
 @pytest.mark.parametrize("kind", ["local", "client"])
 def test_two_workers_give_what_one_does(request, cohort, expected, kind, monkeypatch, tasks):
     client = request.getfixturevalue(kind)
-    here = hold_back(client, monkeypatch, until=lambda: len(tasks) > 8)
+    here = hold_back(client, monkeypatch, until=lambda: len(tasks) > 3)
     assert client.diagnose_table(cohort, workers=2) == expected
     assert 0 < len(here) < 23 and not workers_of(psutil.Process())
     with refused("invalid_request", "workers"):

@@ -268,7 +268,8 @@ def test_a_mark_that_names_another_patient_than_its_images_is_passed_over(
         assert send(*saved(tmp_path / "sent", [*segs, report, its_seg])) == 0
         wait_until(lambda: running.events("job done"))
         passed = [rest for result, rest in results(listed(cli, running)) if result == "passed over"]
-        assert len(passed) == 2 and all("is not that of the images" in rest for rest in passed)
+        reason = "PatientID of the mark, or of the SEG that it refers to, is not that of the images"
+        assert len(passed) == 2 and all(reason in rest for rest in passed)
         assert sorted(*names_in_reports(orthanc)) == ["Merged", "Nameless", "Padded"]
         delete_reports(orthanc)
         segs[0].PatientID = own_id
